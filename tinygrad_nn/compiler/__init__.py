@@ -1,0 +1,1 @@
+"""Compiles a traced step, and the loop around it, to machine code."""

@@ -1,0 +1,69 @@
+"""Users' data as arrays of the four types that the engine holds, safe from later writes."""
+
+from __future__ import annotations
+
+import numbers
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+BOOL, INT, FLOAT32, FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.float32, np.float64))
+
+_WORTH_SHARING = 4096  # bytes
+_snapshots: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def real_array(data: Any, what: str = "data") -> Array:
+    """`data` as an array of real numbers, copied only if it has to be."""
+    if isinstance(data, np.ma.MaskedArray) and data.mask.any():
+        raise ValueError(f"{what} has masked entries; fill or drop them first")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{what} is ragged: its rows differ in length") from error
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "c":
+        raise TypeError(f"{what} must be real, not complex")
+    for entry in array.flat:
+        if isinstance(entry, str | bytes):
+            raise TypeError(f"{what} must hold numbers, not text such as {str(entry)!r}")
+        if array.dtype.kind != "O" or not isinstance(entry, numbers.Real | np.bool_):
+            raise TypeError(f"{what} must hold real numbers, not {type(entry).__name__}")
+    return array.astype(FLOAT64)
+
+
+def held_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """The type in which the engine holds numbers of `dtype`."""
+    given = np.dtype(dtype)
+    if given.kind == "f":
+        return FLOAT32 if given.itemsize == 4 else FLOAT64
+    if given.kind in "iu":
+        return INT
+    if given.kind == "b":
+        return BOOL
+    raise TypeError(f"a Value holds real numbers, not {given}")
+
+
+def snapshot(array: Array, dtype: np.dtype[Any]) -> Any:
+    """A private copy of an array that its owner may write to later.
+
+    A large array that is used again, unchanged, shares the copy that a graph already holds.
+    """
+    if array.nbytes < _WORTH_SHARING:
+        return array.astype(dtype) if array.ndim else dtype.type(array)
+    earlier = _snapshots.get(id(array))
+    if earlier is not None and same_bits(earlier, array.astype(dtype, copy=False)):
+        return earlier
+    _snapshots[id(array)] = copy = array.astype(dtype)
+    return copy
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    """Equality that takes NaN for NaN and tells 0 from -0."""
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))

@@ -1,0 +1,26 @@
+"""Finds the user's line behind a call into the library."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+
+import numpy as np
+
+_LIBRARIES = tuple(
+    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
+)
+
+
+def user_line() -> str:
+    """The innermost running line outside this package and NumPy, as `file:line: source`."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    if frame is None:
+        return "an unknown line"
+    path, line = frame.f_code.co_filename, frame.f_lineno
+    source = linecache.getline(path, line).strip()
+    return f"{path}:{line}: {source}" if source else f"{path}:{line}"

@@ -1,0 +1,105 @@
+"""Operations that users define."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .arrays import FLOAT64, Array, held_type, real_array
+from .context import thread
+from .op import Op, Rule
+from .value import Value, apply, peek
+
+
+def primitive(
+    forward: Callable[..., Any], *rules: Rule | None, name: str | None = None
+) -> Callable[..., Value]:
+    """A new operation from a NumPy function and a rule `(g, out, *inputs)` for each input.
+
+    A rule returns the gradient of its input; None stands for an input that has none. Rules that
+    use only this library's operations can be differentiated again.
+    """
+    name = name or str(getattr(forward, "__name__", "primitive")).replace("<lambda>", "primitive")
+    checked = tuple(
+        None if rule is None else UserRule(name, position, rule)
+        for position, rule in enumerate(rules)
+    )
+    return partial(_call, Op(name, "opaque", UserForward(name, forward), checked))
+
+
+def _call(op: Op, *inputs: Any) -> Value:
+    assert isinstance(op.rules, tuple)
+    if len(inputs) != len(op.rules):
+        raise TypeError(
+            f"{op} has rules for {len(op.rules)} inputs, but was given {len(inputs)} inputs"
+        )
+    return apply(op, *inputs)
+
+
+def _run(function: Callable[..., Any], arrays: tuple[Any, ...], what: str) -> Array:
+    """Call users' code, which may neither write to the graph's arrays nor keep the result."""
+    views = [np.asarray(array).view() for array in arrays]
+    for view in views:
+        view.flags.writeable = False
+    result = real_array(peek(function(*(view[()] for view in views))), what)
+    return result.astype(held_type(result.dtype) if result.dtype.kind == "f" else FLOAT64)
+
+
+@dataclass(frozen=True)
+class UserForward:
+    name: str
+    function: Callable[..., Any]
+
+    def __call__(self, *arrays: Any) -> Array:
+        return _run(self.function, arrays, f"the result of {self.name}")
+
+
+@dataclass(frozen=True)
+class UserRule:
+    name: str
+    position: int
+    function: Rule
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not isinstance(arguments[0], Value):
+            return self._on_arrays(*arguments)
+        if thread.context.recording:
+            try:
+                share = self.function(*arguments)
+                if isinstance(share, Value):
+                    return self._checked(share, arguments)
+            except (TypeError, AttributeError):
+                pass  # it needs real arrays, which serves until someone differentiates it
+        rules = (self._no_second_derivative,) * len(arguments)
+        return apply(Op(f"{self.name}_grad", "opaque", self._on_arrays, rules), *arguments)
+
+    def _on_arrays(self, *arrays: Any) -> Any:
+        return self._checked(_run(self.function, arrays, f"a gradient of {self.name}"), arrays)
+
+    def _checked(self, share: Any, arguments: tuple[Any, ...]) -> Any:
+        """A share has its input's shape, or the output's where the inputs were broadcast."""
+        _, out, *inputs = arguments
+        expected = inputs[self.position].shape
+        if share.shape == expected or (share.shape == out.shape and _broadcast_to(out, inputs)):
+            return share
+        raise ValueError(
+            f"the rule of {self.name} for input {self.position} returned shape {share.shape}; "
+            f"expected {expected}"
+        )
+
+    def _no_second_derivative(self, *arguments: Any) -> Any:
+        raise TypeError(
+            f"{self.name} has no second derivative: its rule for input {self.position} does not "
+            "run on Values. Write the rule with tg operations or other primitives"
+        )
+
+
+def _broadcast_to(out: Any, inputs: list[Any]) -> bool:
+    try:
+        return bool(np.broadcast_shapes(*(x.shape for x in inputs)) == out.shape)
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""Readers of the graph: checks, equations, pictures and plots."""

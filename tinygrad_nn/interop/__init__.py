@@ -1,0 +1,1 @@
+"""Ways in and out: checkpoints, ONNX and scikit-learn."""

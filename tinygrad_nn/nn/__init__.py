@@ -1,0 +1,20 @@
+"""Modules, layers and losses."""
+
+from .linear import MLP, Linear
+from .losses import binary_cross_entropy, cross_entropy, mse, squared_error
+from .module import Module, Sequential
+from .regularizers import l1, l2, l2_tradeoff
+
+__all__ = [
+    "MLP",
+    "Linear",
+    "Module",
+    "Sequential",
+    "binary_cross_entropy",
+    "cross_entropy",
+    "l1",
+    "l2",
+    "l2_tradeoff",
+    "mse",
+    "squared_error",
+]

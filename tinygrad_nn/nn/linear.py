@@ -1,0 +1,152 @@
+"""Fully connected layers and the multilayer perceptron."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..engine.arrays import Array, real_array
+from ..engine.random import numpy_generator
+from ..engine.value import Value, as_value
+from .activations import Activation, activate, check_activation
+from .module import Module, float_type
+
+# A name, or a function (NumPy generator, shape) -> weights.
+Init = str | Callable[[Any, tuple[int, ...]], Any] | None
+
+# The bound of the uniform draw, from (fan in, fan out).
+_BOUNDS: dict[str, Callable[[int, int], float]] = {
+    "glorot": lambda n_in, n_out: math.sqrt(6 / (n_in + n_out)),
+    "sigmoid": lambda n_in, n_out: 4 * math.sqrt(6 / (n_in + n_out)),  # its slope at 0 is 1/4
+    "he": lambda n_in, n_out: math.sqrt(6 / n_in),
+    "zeros": lambda n_in, n_out: 0.0,
+}
+_INIT_BEFORE = {"sigmoid": "sigmoid", "relu": "he", "leaky_relu": "he", "gelu": "he"}
+
+
+def check_size(size: Any, name: str) -> int:
+    if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
+        raise ValueError(f"{name} must be a whole number from 1 up, not {size!r}")
+    return int(size)
+
+
+def initial_weights(init: Init, rng: Any, shape: tuple[int, ...], fans: tuple[int, int]) -> Array:
+    if callable(init):
+        if (weights := real_array(init(rng, shape), "the result of init")).shape != shape:
+            raise ValueError(f"init returned shape {weights.shape}; expected {shape}")
+        return weights
+    if init == "textbook":
+        return np.asarray(rng.random(shape))
+    if (init or "glorot") not in _BOUNDS:
+        raise ValueError(f"unknown init {init!r}; choose from {[*_BOUNDS, 'textbook']}")
+    bound = _BOUNDS[init or "glorot"](*fans)
+    return np.asarray(rng.uniform(-bound, bound, shape))
+
+
+class Linear(Module):
+    """`x @ weight + bias`, with `weight` of shape (n_in, n_out)."""
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        bias: bool = True,
+        *,
+        init: Init = None,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        self.n_in, self.n_out = shape = check_size(n_in, "n_in"), check_size(n_out, "n_out")
+        rng, dtype = numpy_generator(seed), float_type(dtype)
+        self.weight = Value(initial_weights(init, rng, shape, shape), dtype=dtype)
+        start = rng.random(n_out) if init == "textbook" else np.zeros(n_out)
+        self.bias = Value(start, dtype=dtype) if bias else None
+
+    def forward(self, x: object) -> Value:
+        x = as_value(x, self.weight.dtype)
+        if x.shape[-1:] != (self.n_in,):
+            given = f"{x.shape[-1]} (shape {x.shape})" if x.shape else "a scalar"
+            raise ValueError(f"the layer takes {self.n_in} inputs a sample, but was given {given}")
+        product = x @ self.weight
+        return product if self.bias is None else product + self.bias
+
+    def __repr__(self) -> str:
+        return f"Linear({self.n_in}, {self.n_out}{', bias=False' * (self.bias is None)})"
+
+
+class MLP(Module):
+    """Linear layers of the given sizes, from input to output, each with an activation."""
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Callable[[Value], Value] | Sequence[Activation] = "sigmoid",
+        output: Activation = "sigmoid",
+        *,
+        init: Init = None,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise ValueError(f"sizes lists the widths from input to output, not {sizes!r}")
+        self.sizes = [check_size(size, "a layer's size") for size in sizes]
+        depth = len(sizes) - 2
+        hidden = list(activation) if isinstance(activation, list | tuple) else [activation] * depth
+        if len(hidden) != depth:
+            raise ValueError(
+                f"activation has {len(hidden)} entries for {depth} hidden layers; "
+                "to give each unit its own, nest a list for the layer"
+            )
+        self.activations = list(map(check_activation, [*hidden, output], self.sizes[1:]))
+
+        seeds = numpy_generator(seed).integers(2**62, size=depth + 1).tolist()
+        self.layers: list[Linear] = []
+        for i, (n_in, n_out) in enumerate(itertools.pairwise(self.sizes)):
+            after = self.activations[i]
+            suited = _INIT_BEFORE.get(after) if i < depth and isinstance(after, str) else None
+            self.layers.append(Linear(n_in, n_out, init=init or suited, seed=seeds[i], dtype=dtype))
+        for path, parameter in self.named_parameters():
+            parameter.label = path
+
+    def forward(self, x: Any) -> Value:
+        for i, layer in enumerate(self.layers):
+            pre: Value = layer(x)
+            pre.label = f"layers.{i}.pre"
+            x = activate(self.activations[i], pre)
+            x = x.copy() if x is pre else x  # two labels need two nodes
+            x.label = f"layers.{i}.out"
+        return x  # type: ignore[no-any-return]
+
+    @classmethod
+    def from_textbook(cls, v: Any, gamma: Any, w: Any, theta: Any) -> Self:
+        """The one-hidden-layer sigmoid network with the book's weights and thresholds."""
+        v, gamma, w, theta = (real_array(a).astype(np.float64) for a in (v, gamma, w, theta))
+        if (
+            v.ndim != 2
+            or w.ndim != 2
+            or (gamma.shape + theta.shape, v.shape[1]) != (w.shape, len(w))
+        ):
+            raise ValueError(
+                "v, gamma, w and theta must have shapes (d, q), (q,), (q, l) and (l,), "
+                f"not {v.shape}, {gamma.shape}, {w.shape} and {theta.shape}"
+            )
+        model = cls([len(v), *w.shape], seed=0)
+        for parameter, array in zip(model.parameters(), (v, -gamma, w, -theta), strict=True):
+            parameter.assign(array)
+        return model
+
+    def to_textbook(self) -> tuple[Array, Array, Array, Array]:
+        """Copies of `(v, gamma, w, theta)`. A threshold is a negated bias."""
+        if self.activations != ["sigmoid", "sigmoid"]:
+            raise ValueError(f"the book's network has one hidden layer, all sigmoid, unlike {self}")
+        v, hidden_bias, w, output_bias = self.state_dict().values()
+        return v, -hidden_bias, w, -output_bias
+
+    def __repr__(self) -> str:
+        *hidden, output = [getattr(a, "__name__", a) for a in self.activations]
+        return f"MLP({self.sizes}, activation={hidden}, output={output!r})"

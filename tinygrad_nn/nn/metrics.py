@@ -1,0 +1,35 @@
+"""Scores for predictions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .rows import as_rows
+
+
+def accuracy(prediction: Any, y: Any, *, threshold: float = 0.5) -> float:
+    """The share of rows classified rightly: one column by `threshold`, several by the largest.
+
+    `y` holds 0/1 or ±1 for one column, and class numbers or one-hot rows for several. For a single
+    logit, pass `threshold=0`. A row that holds NaN is wrong.
+    """
+    scores, labels = as_rows(prediction, "the prediction"), as_rows(y, "y")
+    shapes = f"the prediction has shape {scores.shape}, and y {labels.shape}"
+    if not {scores.ndim, labels.ndim} <= {1, 2} or len(scores) != len(labels) or not scores.size:
+        raise ValueError(f"accuracy needs the same rows, at least one, on both sides: {shapes}")
+    scores, labels = scores.reshape(len(scores), -1), labels.reshape(len(labels), -1)
+    classes = scores.shape[1]
+    if labels.shape[1] not in (1, classes):
+        raise ValueError(f"the widths differ: {shapes}")
+    if classes == 1:
+        if not np.isin(labels, (-1, 0, 1)).all():
+            raise ValueError("a prediction of one column needs labels 0/1 or ±1")
+        right = (scores[:, 0] >= threshold) == (labels[:, 0] > 0)
+    else:
+        truth = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
+        if not np.isin(truth, np.arange(classes)).all():
+            raise ValueError(f"a prediction of {classes} columns needs labels 0 to {classes - 1}")
+        right = scores.argmax(axis=1) == truth
+    return float(np.mean(right & ~np.isnan(scores).any(axis=1)))

@@ -1,0 +1,1 @@
+"""Training: fit, the perceptron rules, restarts and annealing."""

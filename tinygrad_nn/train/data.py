@@ -1,0 +1,134 @@
+"""Training data: checked once, split for validation, and shuffled."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..engine.arrays import Array
+from ..nn.rows import as_inputs, as_rows, chunk_rows
+
+_SHUFFLED_AT_ONCE = 1 << 14  # row numbers; short epochs share the cost of one call
+
+
+@dataclass(frozen=True)
+class Table:
+    """Arrays with the same rows, of which `chosen`, or all, are in use."""
+
+    inputs: list[Array]
+    target: Array | None
+    weight: Array | None
+    chosen: Array | None = None
+
+    @property
+    def columns(self) -> list[Array]:
+        return [*self.inputs, *(a for a in (self.target, self.weight) if a is not None)]
+
+    @property
+    def rows(self) -> Array:
+        return np.arange(len(self.inputs[0])) if self.chosen is None else self.chosen
+
+
+def checked_table(
+    X: Any, y: Any, sample_weight: Any, float_type: np.dtype[Any], prefix: str = ""
+) -> Table:
+    """The data as arrays, or a ValueError that names what is wrong with it."""
+    inputs = as_inputs(X)
+    if not inputs:
+        raise ValueError(f"{prefix}X is an empty tuple")
+    target = None if y is None else as_rows(y, f"{prefix}y")
+    weight = None if sample_weight is None else as_rows(sample_weight, "sample_weight")
+    named = {f"X[{i}]" if isinstance(X, tuple) else "X": a for i, a in enumerate(inputs)}
+    for name, array in (named | {"y": target, "sample_weight": weight}).items():
+        if array is None:
+            continue
+        if array.ndim == 0 or array.size == 0:
+            lacks = "columns" if array.ndim and len(array) else "rows"
+            raise ValueError(f"{prefix}{name} has no {lacks}: its shape is {array.shape}")
+        if len(array) != len(inputs[0]):
+            raise ValueError(f"{prefix}X has {len(inputs[0])} rows, but {name} has {len(array)}")
+        _check_finite(array, prefix + name, float_type)
+    if weight is not None:
+        if weight.size != len(weight):
+            raise ValueError(f"sample_weight has shape {weight.shape}; expected one number a row")
+        if weight.min() < 0 or weight.max() == 0:
+            raise ValueError("sample_weight must be at least 0 in every row, and not zero in all")
+        weight = weight.astype(np.float64).ravel()
+    return Table(inputs, target, weight)
+
+
+def _check_finite(array: Array, name: str, float_type: np.dtype[Any]) -> None:
+    if array.dtype.kind != "f":
+        return
+    size = max(1, chunk_rows([array]) // 8)  # small enough to stay in the cache
+    size = len(array) if array.size < 1 << 17 else size
+    for start in range(0, len(array), size):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(array[start : start + size].astype(float_type, copy=False))
+        if not finite.all():
+            row, *rest = np.argwhere(~finite)[0].tolist()
+            found = array[(start + row, *rest)]
+            cause = f"{found:g}, too large for {float_type}," if np.isfinite(found) else "infinity"
+            column = f", column {', '.join(map(str, rest))}" if rest else ""
+            raise ValueError(
+                f"{name} holds {'NaN' if np.isnan(found) else cause} at row {start + row}{column}"
+            )
+
+
+def split(table: Table, fraction: float, seed: int) -> tuple[Table, Table]:
+    """Hold out a fraction of the rows, in proportion from each class if the targets are classes."""
+    if not 0 < fraction < 1:
+        raise ValueError(f"validation is (X, y) or a fraction between 0 and 1, not {fraction}")
+    count = len(table.rows)
+    held = round(count * fraction)
+    if held in (0, count):
+        side = "validation" if held == 0 else "training"
+        raise ValueError(f"validation={fraction} of {count} rows leaves the {side} split empty")
+    order = np.random.default_rng([seed, 0]).permutation(count)
+    if (classes := _classes(table.target)) is not None:
+        # Rank each row by its relative place in its class: any prefix is then in proportion.
+        order = order[np.argsort(classes[order], kind="stable")]
+        _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+        places = (np.arange(count) - starts.repeat(sizes) + 0.5) / sizes.repeat(sizes)
+        places[starts + sizes - 1] += 1  # each class keeps a row to train on
+        order = order[np.argsort(places, kind="stable")]
+    return replace(table, chosen=np.sort(order[held:])), replace(
+        table, chosen=np.sort(order[:held])
+    )
+
+
+def _classes(target: Array | None) -> Array | None:
+    if target is None or target.ndim > 2:
+        return None
+    if target.size > len(target):
+        one_hot = np.isin(target, (0, 1)).all() and (target.sum(axis=1) == 1).all()
+        return target.argmax(axis=1) if one_hot else None
+    labels = target.ravel()
+    whole = labels.dtype.kind != "f" or (labels == np.floor(labels)).all()
+    return (
+        labels if whole and len(np.unique(labels)) <= max(2, math.sqrt(len(labels)) * 2) else None
+    )
+
+
+class Shuffler:
+    """The order of the rows in each epoch, which depends on the seed and the epoch alone."""
+
+    def __init__(self, rows: Array, seed: int | None) -> None:
+        self._rows, self._seed = rows, seed
+        self._epochs_at_once = max(1, _SHUFFLED_AT_ONCE // len(rows))
+        self._block = -1
+        self._orders = rows[None]
+
+    def orders(self, epoch: int, most: int) -> Array:
+        """The orders from `epoch` on: at least one, and at most `most`."""
+        if self._seed is None:
+            return np.ndarray((most, len(self._rows)), np.int64, self._rows, strides=(0, 8))
+        block, first = divmod(epoch, self._epochs_at_once)
+        if block != self._block:
+            rng = np.random.default_rng([self._seed, block + 1])
+            orders = np.tile(self._rows, (self._epochs_at_once, 1))
+            self._block, self._orders = block, rng.permuted(orders, axis=1, out=orders)
+        return self._orders[first : first + most]

@@ -1,0 +1,139 @@
+"""The loop over epochs that `fit` and `fit_perceptron` share: schedule, scoring and stopping."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engine.arrays import Array
+from ..engine.backward import backpropagate
+from ..engine.context import thread, using
+from ..engine.value import Value, constant, overwrite, peek
+from ..optim import Optimizer
+from .data import Shuffler
+from .history import History
+from .progress import Progress
+from .runner import Runner, Task
+
+_EPOCHS_AT_ONCE = 1 << 16
+_SCHEDULED_AT_ONCE = 1 << 10
+
+
+def descend(objective: Value, optimizer: Optimizer) -> None:
+    """One update. Only the optimizer's parameters get a `.grad`, and only for the update."""
+    seed: Any = objective.dtype.type(1).reshape(objective.shape)
+    if thread.context.tracing:
+        with using(recording=False):
+            gradients = backpropagate(objective, constant(seed))
+    else:
+        gradients = backpropagate(objective, seed)
+    if not any(parameter in gradients for parameter in optimizer.params):
+        raise ValueError(
+            "no gradient reaches the optimizer's parameters: the loss does not depend on them, or "
+            "only through .data, .detach(), comparisons or step units (tg.anneal needs no gradient)"
+        )
+    try:
+        for parameter in optimizer.params:
+            parameter._grad = gradients.get(parameter)
+        optimizer.step()
+    finally:
+        optimizer.zero_grad()
+
+
+@dataclass
+class Epochs:
+    """Runs `training` for up to `count` epochs, and records them in `history`."""
+
+    runner: Runner
+    training: Task
+    history: History
+    count: int
+    shuffle_seed: int | None
+    schedule: Callable[[int], float] | None = None
+    target_loss: float | None = None
+    scoring: Task | None = None  # its mean after each epoch is the validation loss
+    patience: float | None = None
+    kept: Sequence[Value] = ()  # with patience, these leaves end as in the best epoch
+    callback: Callable[[int, History], Any] | None = None
+    progress: bool | None = None
+
+    def run(self) -> None:
+        self._best_score, self._best_epoch = math.inf, 0
+        self._best: list[tuple[Value, Any]] = []
+        self._bar = Progress(self.count * self.training.steps, self.progress)
+        shuffler = Shuffler(self.training.rows, self.shuffle_seed)
+        history = self.history
+        try:
+            while history.epochs < self.count and history.stopped == "epochs":
+                self._run_block(shuffler)
+        finally:
+            for leaf, array in self._best:
+                overwrite(leaf, array)
+            history.backend, history.backend_reason = self.runner.backend, self.runner.reason
+            self._bar.close()
+
+    def _run_block(self, shuffler: Shuffler) -> None:
+        """As many epochs as can pass without Python looking at them."""
+        history, first = self.history, self.history.epochs
+        most = _EPOCHS_AT_ONCE if self.schedule is None else _SCHEDULED_AT_ONCE
+        if self.scoring is not None or self.callback is not None:
+            most = 1
+        orders = shuffler.orders(first, min(most, self.count - first))
+        rates = self._rates(first, len(orders))
+        losses = self.runner.run(
+            self.training,
+            orders[: len(rates)],
+            rates,
+            first_epoch=first,
+            stop_at=-math.inf if self.target_loss is None else self.target_loss,
+            report=lambda steps: self._bar.show(history.steps + steps),
+        )
+        history.add_epochs(losses, rates[: len(losses)], self.training.steps)
+        self._bar.show(history.steps, losses[-1])
+
+        if self.scoring is not None:
+            self._score(self.scoring)
+        if self.target_loss is not None and losses[-1] <= self.target_loss:
+            history.stopped = "target_loss"
+        if self.callback is not None:
+            self._call_back(self.callback)
+
+    def _rates(self, first: int, count: int) -> Array:
+        if self.schedule is None:
+            return np.full(count, self.history.optimizer.lr)
+        rates = [self.schedule(epoch) for epoch in range(first, first + count)]
+        for epoch, rate in enumerate(rates, first):
+            if rate is None or not 0 <= rate < math.inf:
+                if epoch > first:  # training may stop before it gets there
+                    return np.array(rates[: epoch - first], np.float64)
+                raise ValueError(f"the schedule gives the learning rate {rate} for epoch {epoch}")
+        return np.array(rates, np.float64)
+
+    def _score(self, scoring: Task) -> None:
+        history, epoch = self.history, self.history.epochs - 1
+        score = self.runner.mean(scoring, epoch)
+        history.val_loss.append(score)
+        if self.patience is None:
+            return
+        if score < self._best_score:
+            self._best_score, self._best_epoch = score, epoch
+            self._best = [(leaf, peek(leaf)) for leaf in self.kept]
+        elif epoch - self._best_epoch >= self.patience:
+            history.stopped = "early_stopping"
+
+    def _call_back(self, callback: Callable[[int, History], Any]) -> None:
+        history = self.history
+        history.backend, history.backend_reason = self.runner.backend, self.runner.reason
+        rate = history.optimizer.lr
+        answer = callback(history.epochs - 1, history)
+        if self.schedule is not None and history.optimizer.lr != rate:
+            raise ValueError(
+                "the callback set the learning rate, and so does the schedule; use one"
+            )
+        if isinstance(answer, bool | np.bool_ | Value) and answer and history.stopped == "epochs":
+            history.stopped = "callback"
+        self.runner.distrust()

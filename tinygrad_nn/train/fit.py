@@ -1,0 +1,189 @@
+"""fit: train any Module on a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..engine.context import using
+from ..engine.random import Generator, new_seed
+from ..engine.value import Value, overwrite, peek
+from ..nn.linear import check_size
+from ..nn.losses import squared_error
+from ..nn.module import Module
+from ..nn.regularizers import Regularizer
+from ..nn.rows import check_columns, chunk_rows, column_names
+from ..optim import Adam, Optimizer
+from .data import Table, checked_table, split
+from .epochs import Epochs, descend
+from .history import History
+from .objective import BatchLoss, Loss
+from .runner import CompileError, Runner, Task
+
+_DEFAULT_STEPS = 5000
+_DEFAULT_LEAST_EPOCHS = 10
+_DEFAULT_RATE = 0.01
+
+
+def fit(
+    model: Module,
+    X: Any,
+    y: Any = None,
+    *,
+    loss: Loss = squared_error,
+    optimizer: Optimizer | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = 32,
+    shuffle: bool = True,
+    sample_weight: Any = None,
+    schedule: Callable[[int], float] | None = None,
+    regularizer: Regularizer | None = None,
+    validation: Any = None,
+    patience: int | None = None,
+    target_loss: float | None = None,
+    callback: Callable[[int, History], Any] | None = None,
+    seed: int | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> History:
+    """Train `model` in place, in machine code where that pays, and return the run's history.
+
+    By default Adam at 0.01 takes about 5,000 steps. With `optim.SGD`, `batch_size=1` is standard
+    back-propagation and `batch_size=None` is accumulated back-propagation.
+
+    `schedule(epoch)` gives the learning rate. `validation` is `(X, y)` or a fraction of the rows;
+    with `patience`, training stops after that many epochs without a lower validation loss, and the
+    model ends on its best epoch. `callback(epoch, history)` runs after each epoch; True stops.
+    `backend` is "auto", "native" or "eager".
+    """
+    optimizer = _checked_optimizer(model, optimizer)
+    if not callable(loss):
+        raise TypeError(f"loss is a function such as nn.cross_entropy, not {loss!r}")
+    if patience is not None and check_size(patience, "patience") and validation is None:
+        raise ValueError("patience needs validation data")
+    seed = new_seed() if seed is None else seed
+    generator, dtype = Generator(seed), model._float_type()
+    table, held_out = _tables(X, y, sample_weight, validation, dtype, seed)
+
+    rows = len(table.rows)
+    size = rows if batch_size is None else min(check_size(batch_size, "batch_size"), rows)
+    if epochs is None:
+        epochs = max(_DEFAULT_LEAST_EPOCHS, math.ceil(_DEFAULT_STEPS / math.ceil(rows / size)))
+    elif epochs != 0:
+        check_size(epochs, "epochs")
+    batch_loss = BatchLoss(model, loss, table)
+    parameters: list[Value] = []
+
+    def leaves() -> list[Value]:
+        parameters[:] = model.parameters()
+        moments = [leaf for kept in optimizer.state() for leaf in kept.values()]
+        own = [leaf for _, leaf in model.named_leaves()]
+        return list(dict.fromkeys([*own, *optimizer.params, *moments, generator.position]))
+
+    def step(*batch: Value) -> Value:
+        error = batch_loss(*batch)
+        descend(error if regularizer is None else regularizer(error, list(parameters)), optimizer)
+        return error
+
+    def scoring(part: Table, score: BatchLoss, name: str) -> Task:
+        chunk = max(size, chunk_rows(part.columns))
+        return Task(_evaluating(score), part.columns, part.rows, chunk, dtype, name=name)
+
+    training = Task(step, table.columns, table.rows, size, dtype, dial=optimizer.rate)
+    runner = Runner(
+        backend,
+        leaves,
+        weights=optimizer.params,
+        user_code=[model, loss, regularizer, optimizer],
+        steps=epochs * training.steps,
+        steps_between_checks=None if callback is None else training.steps,
+    )
+    history = History(optimizer)
+    loop = Epochs(
+        runner,
+        training,
+        history,
+        epochs,
+        seed if shuffle and size < rows else None,
+        schedule=schedule,
+        target_loss=target_loss,
+        patience=patience,
+        kept=leaves(),
+        callback=callback,
+        progress=progress,
+    )
+    with _training_mode(model), using(generator=generator, recording=True, evaluating=False):
+        if held_out is not None:
+            loop.scoring = scoring(held_out, BatchLoss(model, loss, held_out), "validation loss")
+        start = [(leaf, peek(leaf)) for leaf in loop.kept]
+        try:
+            loop.run()
+        except (ValueError, IndexError, CompileError):
+            # Bad input, such as an index out of range, that only the first epoch could reveal.
+            if not (history.epochs if held_out is None else history.val_loss):
+                for leaf, array in start:
+                    overwrite(leaf, array)
+            raise
+        finally:
+            if history.epochs:
+                model.columns = column_names(X)
+        final = scoring(table, batch_loss, "final loss")
+        history.final_loss = runner.mean(final, max(history.epochs - 1, 0), once=True)
+    return history
+
+
+def _checked_optimizer(model: Module, optimizer: Optimizer | None) -> Optimizer:
+    if not isinstance(model, Module):
+        raise TypeError(f"fit trains an nn.Module, not {type(model).__name__}")
+    if not (parameters := model.parameters()):
+        raise ValueError("the model has no parameters that track gradients")
+    if optimizer is None:
+        return Adam(parameters, _DEFAULT_RATE)
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer is, say, optim.SGD(model.parameters(), 0.1), not {optimizer!r}")
+    if set(parameters).isdisjoint(optimizer.params):
+        raise ValueError("the optimizer holds none of the model's parameters")
+    return optimizer
+
+
+def _tables(
+    X: Any, y: Any, sample_weight: Any, validation: Any, dtype: Any, seed: int
+) -> tuple[Table, Table | None]:
+    """The rows to train on and the rows to validate on."""
+    table = checked_table(X, y, sample_weight, dtype)
+    if validation is None:
+        return table, None
+    if not isinstance(validation, tuple | list):
+        return split(table, validation, seed)
+    if len(validation) != 2:
+        raise ValueError("validation is (X, y) or a fraction of the rows")
+    check_columns(column_names(X), validation[0])
+    held_out = checked_table(validation[0], validation[1], None, dtype, "the validation ")
+    if (held_out.target is None) != (y is None) or len(held_out.inputs) != len(table.inputs):
+        raise ValueError("the validation data must have the same parts as X and y")
+    return table, held_out
+
+
+def _evaluating(function: Callable[..., Value]) -> Callable[..., Value]:
+    def evaluate(*batch: Value) -> Value:
+        with using(recording=False, evaluating=True):
+            return function(*batch)
+
+    return evaluate
+
+
+@contextmanager
+def _training_mode(model: Module) -> Iterator[None]:
+    """A model in eval mode trains in train mode. One in train mode keeps its frozen parts."""
+    if model._training:
+        yield
+        return
+    modes = [(module, module._training) for _, module in model.named_modules()]
+    try:
+        model.train()
+        yield
+    finally:
+        for module, mode in modes:
+            module._training = mode

@@ -1,0 +1,115 @@
+"""The loss of a model on one batch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..engine.backward import ancestors
+from ..engine.context import thread
+from ..engine.ops.elementwise import where
+from ..engine.ops.indexing import checked_index
+from ..engine.value import Value
+from ..nn import losses
+from ..nn.module import Module
+from .data import Table
+
+Loss = Callable[..., Value]
+
+_BUILT_IN = (losses.squared_error, losses.mse, losses.binary_cross_entropy, losses.cross_entropy)
+
+
+class BatchLoss:
+    """Calls the model and the loss on the columns of a table.
+
+    With weights, a batch's loss is scaled by its share of them. A row then counts in proportion to
+    its weight at any batch size, and the batches' mean is the weighted mean over all rows.
+    """
+
+    def __init__(self, model: Module, loss: Loss, table: Table) -> None:
+        self._model, self._loss, self._table = model, loss, table
+        self._checked = False
+        if table.target is None and loss in _BUILT_IN:
+            raise ValueError(f"y is None, but {loss.__name__} needs targets")
+        self._passes_target = table.target is not None or _accepts(loss, None, None)
+        if table.weight is not None:
+            self._mean_weight = float(table.weight[table.rows].mean())
+            if self._mean_weight == 0:
+                raise ValueError("sample_weight is zero in all rows on one side of the split")
+            self._names_weight = _accepts(loss, *[None] * (1 + self._passes_target), weight=None)
+            if not self._names_weight and not _accepts(loss, None, None, None):
+                raise ValueError("sample_weight needs a loss(prediction, target, weight)")
+
+    def __call__(self, *batch: Value) -> Value:
+        table, context = self._table, thread.context
+        inputs = len(table.inputs)
+        prediction = self._model(*batch[:inputs])
+        target = None if table.target is None else batch[inputs]
+        arguments = (prediction, target) if self._passes_target else (prediction,)
+        before, context.batched = context.batched, True
+        try:
+            if table.weight is None:
+                loss = self._loss(*arguments)
+            else:
+                loss = self._weighted(arguments, batch[-1])
+        finally:
+            context.batched = before
+        if not self._checked:
+            self._check(prediction, target, loss)
+            self._checked = True
+        return loss
+
+    def _weighted(self, arguments: tuple[Any, ...], weight: Value) -> Value:
+        mean = weight.mean()
+        weight = where(mean == 0, 1, weight) / where(mean == 0, 1, mean)
+        if self._names_weight:
+            return self._loss(*arguments, weight=weight) * (mean / self._mean_weight)
+        return self._loss(*arguments, weight) * (mean / self._mean_weight)
+
+    def _check(self, prediction: Any, target: Value | None, loss: Any) -> None:
+        """What the first batch reveals about all the rows."""
+        if not isinstance(loss, Value) or loss.size != 1:
+            given = f"shape {loss.shape}" if isinstance(loss, Value) else type(loss).__name__
+            raise ValueError(f"the loss must return a Value with one element, not {given}")
+        if target is None or (targets := self._table.target) is None:
+            return
+        if self._loss not in _BUILT_IN:
+            _check_not_crossed(target, loss)
+        elif self._loss is losses.cross_entropy and target.shape != prediction.shape:
+            checked_index(np.unique(targets), prediction.shape[-1], "in y, class number")
+        elif self._loss in (losses.cross_entropy, losses.binary_cross_entropy):
+            losses.check_probabilities(targets, self._loss.__name__)
+        elif losses.last_operation(prediction) == "sigmoid":
+            try:
+                losses.check_probabilities(targets, "a sigmoid output")
+            except ValueError as error:
+                advice = 'scale them, use tg.one_hot(y) for classes, or output="linear"'
+                raise ValueError(f"{error}; {advice}") from None
+
+
+def _accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _check_not_crossed(target: Value, loss: Value) -> None:
+    """A column of predictions against a vector of targets compares every row with every other."""
+    rows = len(target)
+    if rows == 1 or target.size != rows:
+        return
+    crossed = (rows, 1) if target.ndim == 1 else (rows,)
+    for node in ancestors([loss], tracked_only=True):
+        if node.shape == (rows, rows) and node.op is not None and node.op.family == "elementwise":
+            kinds = {(source.shape, source.requires_grad) for source in node.inputs}
+            if kinds == {(crossed, True), (target.shape, False)}:
+                raise ValueError(
+                    f"the loss broadcasts predictions of shape {crossed} against targets of shape "
+                    f"{target.shape}, pairing every row with every other; give y the predictions' "
+                    "shape, or add the axis yourself if you mean it"
+                )
