@@ -1,0 +1,88 @@
+"""Threshold units: the perceptron, logic gates and unions of polyhedra."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from ..engine.arrays import real_array
+from ..engine.random import numpy_generator
+from ..engine.value import Value, as_value
+from .linear import MLP, check_size
+from .module import Module
+
+
+class Perceptron(Module):
+    """One M-P neuron: `step(weight · x − threshold)`, where step(0) = 1."""
+
+    def __init__(self, n_inputs: int, *, seed: int | None = None) -> None:
+        start = numpy_generator(seed).uniform(-0.05, 0.05, check_size(n_inputs, "n_inputs") + 1)
+        self.weight = Value(start[:-1], "weight")
+        self.threshold = Value(start[-1], "threshold")
+        # 0 or -1. A leaf, so that it is saved with the weights.
+        self.negative_label = Value(0.0, "negative_label", requires_grad=False)
+
+    @classmethod
+    def from_weights(cls, w: Any, threshold: float) -> Self:
+        if (weights := real_array(w, "w")).ndim != 1:
+            raise ValueError(f"w is a vector with a weight for each input, not {weights.shape}")
+        model = cls(len(weights), seed=0)
+        model.weight.assign(weights)
+        model.threshold.assign(threshold)
+        return model
+
+    def score(self, x: object) -> Value:
+        """`weight · x − threshold`, summed without BLAS so that ties fall the same way always."""
+        x = as_value(x, self.weight.dtype)
+        if x.shape[-1:] != self.weight.shape:
+            raise ValueError(
+                f"the perceptron takes {len(self.weight)} inputs a sample, not shape {x.shape}"
+            )
+        return (x * self.weight).sum(-1) - self.threshold
+
+    def forward(self, x: Any) -> Value:
+        fires = self.score(x).labeled("score").step()
+        return fires + (1 - fires) * self.negative_label
+
+    def __repr__(self) -> str:
+        return f"Perceptron({len(self.weight)})"
+
+
+def _threshold_network(*layers: tuple[Any, Any]) -> MLP:
+    """Layers of step units from (a row of weights for each unit, thresholds)."""
+    model = MLP([len(layers[0][0][0]), *(len(rows) for rows, _ in layers)], "step", "step", seed=0)
+    for layer, (rows, thresholds) in zip(model.layers, layers, strict=True):
+        layer.load_state_dict({"weight": np.transpose(rows), "bias": np.negative(thresholds)})
+    return model
+
+
+_GATES = {"and": ((1, 1), 2), "or": ((1, 1), 0.5), "not": ((-0.6, 0), -0.5)}
+
+
+def gate(name: str) -> Module:
+    """A logic gate of two inputs. "not" negates the first; "xor" needs a hidden layer."""
+    if name == "xor":
+        return _threshold_network(([[1, -1], [-1, 1]], [0.5, 0.5]), ([[1, 1]], [0.5]))
+    if name not in _GATES:
+        raise ValueError(f"unknown gate {name!r}; choose from {[*_GATES, 'xor']}")
+    return Perceptron.from_weights(*_GATES[name])
+
+
+def polyhedra_network(polyhedra: Any) -> MLP:
+    """Two hidden layers that give 1 on the union of the sets `A x ≥ b`: half-spaces, AND, OR."""
+    sets = [(real_array(A, "A"), real_array(b, "b")) for A, b in polyhedra]
+    if not sets:
+        raise ValueError("polyhedra_network needs at least one (A, b)")
+    for A, b in sets:
+        if A.ndim != 2 or not A.size or b.shape != A.shape[:1] or A.shape[1] != sets[0][0].shape[1]:
+            raise ValueError(
+                "each A is (faces, dimensions), all in the same dimensions, and its b is (faces,), "
+                f"not {A.shape} and {b.shape}"
+            )
+    normals, offsets = (np.concatenate(part).astype(np.float64) for part in zip(*sets, strict=True))
+    faces = np.array([len(b) for _, b in sets])
+    membership = np.eye(len(sets)).repeat(faces, axis=1)
+    return _threshold_network(
+        (normals, offsets), (membership, faces - 0.5), (np.ones((1, len(sets))), [0.5])
+    )
