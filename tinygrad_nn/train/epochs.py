@@ -56,13 +56,15 @@ class Epochs:
     schedule: Callable[[int], float] | None = None
     target_loss: float | None = None
     scoring: Task | None = None  # its mean after each epoch is the validation loss
+    until: Callable[[History], bool] | None = None
     patience: float | None = None
+    min_delta: float = 0.0
     kept: Sequence[Value] = ()  # with patience, these leaves end as in the best epoch
     callback: Callable[[int, History], Any] | None = None
     progress: bool | None = None
 
     def run(self) -> None:
-        self._best_score, self._best_epoch = math.inf, 0
+        self._best_score, self._last_gain = math.inf, 0
         self._best: list[tuple[Value, Any]] = []
         self._bar = Progress(self.count * self.training.steps, self.progress)
         shuffler = Shuffler(self.training.rows, self.shuffle_seed)
@@ -80,7 +82,7 @@ class Epochs:
         """As many epochs as can pass without Python looking at them."""
         history, first = self.history, self.history.epochs
         most = _EPOCHS_AT_ONCE if self.schedule is None else _SCHEDULED_AT_ONCE
-        if self.scoring is not None or self.callback is not None:
+        if self.scoring or self.callback or self.until:
             most = 1
         orders = shuffler.orders(first, min(most, self.count - first))
         rates = self._rates(first, len(orders))
@@ -99,6 +101,8 @@ class Epochs:
             self._score(self.scoring)
         if self.target_loss is not None and losses[-1] <= self.target_loss:
             history.stopped = "target_loss"
+        if self.until is not None and self.until(history) and history.stopped == "epochs":
+            history.stopped = "callback"
         if self.callback is not None:
             self._call_back(self.callback)
 
@@ -119,11 +123,13 @@ class Epochs:
         history.val_loss.append(score)
         if self.patience is None:
             return
-        if score < self._best_score:
-            self._best_score, self._best_epoch = score, epoch
-            self._best = [(leaf, peek(leaf)) for leaf in self.kept]
-        elif epoch - self._best_epoch >= self.patience:
+        if score < self._best_score - self.min_delta:
+            self._last_gain = epoch
+        elif epoch - self._last_gain >= self.patience:
             history.stopped = "early_stopping"
+        if score < self._best_score:
+            self._best_score = score
+            self._best = [(leaf, peek(leaf)) for leaf in self.kept]
 
     def _call_back(self, callback: Callable[[int, History], Any]) -> None:
         history = self.history

@@ -42,7 +42,9 @@ def fit(
     regularizer: Regularizer | None = None,
     validation: Any = None,
     patience: int | None = None,
+    min_delta: float = 0.0,
     target_loss: float | None = None,
+    until: Callable[[History], bool] | None = None,
     callback: Callable[[int, History], Any] | None = None,
     seed: int | None = None,
     backend: str = "auto",
@@ -54,8 +56,9 @@ def fit(
     back-propagation and `batch_size=None` is accumulated back-propagation.
 
     `schedule(epoch)` gives the learning rate. `validation` is `(X, y)` or a fraction of the rows;
-    with `patience`, training stops after that many epochs without a lower validation loss, and the
-    model ends on its best epoch. `callback(epoch, history)` runs after each epoch; True stops.
+    with `patience`, training stops after that many epochs without a validation loss lower by more
+    than `min_delta`, and the model ends on its best epoch. `callback(epoch, history)` runs after
+    each epoch; True stops. So does `until(history)`, which must change nothing and so costs less.
     `backend` is "auto", "native" or "eager".
     """
     optimizer = _checked_optimizer(model, optimizer)
@@ -109,7 +112,9 @@ def fit(
         seed if shuffle and size < rows else None,
         schedule=schedule,
         target_loss=target_loss,
+        until=until,
         patience=patience,
+        min_delta=min_delta,
         kept=leaves(),
         callback=callback,
         progress=progress,
