@@ -41,6 +41,13 @@ class Generator:
     def __init__(self, seed: int | None = None) -> None:
         self.position = constant(_start(new_seed() if seed is None else seed))
 
+    @classmethod
+    def at(cls, position: Value) -> Generator:
+        """The stream whose state is the leaf `position`."""
+        stream = cls.__new__(cls)
+        stream.position = position
+        return stream
+
     def uniform(self, shape: tuple[int, ...] = (), dtype: DTypeLike = np.float64) -> Value:
         """Draws from [0, 1)."""
         size = math.prod(shape)

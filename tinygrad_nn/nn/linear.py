@@ -35,6 +35,13 @@ def check_size(size: Any, name: str) -> int:
     return int(size)
 
 
+def check_width(x: Value, n_in: int) -> Value:
+    if x.shape[-1:] != (n_in,):
+        given = f"{x.shape[-1]} (shape {x.shape})" if x.shape else "a scalar"
+        raise ValueError(f"the layer takes {n_in} inputs a sample, but was given {given}")
+    return x
+
+
 def initial_weights(init: Init, rng: Any, shape: tuple[int, ...], fans: tuple[int, int]) -> Array:
     if callable(init):
         if (weights := real_array(init(rng, shape), "the result of init")).shape != shape:
@@ -68,11 +75,7 @@ class Linear(Module):
         self.bias = Value(start, dtype=dtype) if bias else None
 
     def forward(self, x: object) -> Value:
-        x = as_value(x, self.weight.dtype)
-        if x.shape[-1:] != (self.n_in,):
-            given = f"{x.shape[-1]} (shape {x.shape})" if x.shape else "a scalar"
-            raise ValueError(f"the layer takes {self.n_in} inputs a sample, but was given {given}")
-        product = x @ self.weight
+        product = check_width(as_value(x, self.weight.dtype), self.n_in) @ self.weight
         return product if self.bias is None else product + self.bias
 
     def __repr__(self) -> str:

@@ -110,7 +110,7 @@ class Module:
                 leaf.grad = None
         return self
 
-    def _float_type(self) -> np.dtype[Any]:
+    def _float_type(self, default: np.dtype[Any] = FLOAT64) -> np.dtype[Any]:
         """The type of the first parameter, or failing that of the first float leaf."""
         frozen = None
         for _, leaf in self._members():
@@ -118,7 +118,18 @@ class Module:
                 if leaf.requires_grad:
                     return leaf.dtype
                 frozen = leaf.dtype if frozen is None else frozen
-        return FLOAT64 if frozen is None else frozen
+        return default if frozen is None else frozen
+
+    def _floats(self, x: Any) -> Value:
+        """A layer's input. Arrays and integers take the float type of the whole running model."""
+        if isinstance(x, Value) and x.dtype.kind == "f":
+            return x
+        model, scope = self, thread.context.scope
+        while scope is not None:
+            model, scope = scope
+        given = as_value(x)
+        dtype = model._float_type(given.dtype if given.dtype.kind == "f" else FLOAT64)
+        return given.astype(dtype) if given is x else as_value(x, dtype).astype(dtype)
 
     def predict(self, X: Any) -> Array:
         """The output for each row of `X`, in eval mode and with no graph."""
@@ -146,7 +157,7 @@ class Module:
 
     def __repr__(self) -> str:
         count = sum(parameter.size for parameter in self.parameters())
-        return f"{type(self).__name__}({count} parameters)"
+        return f"{type(self).__name__}({f'{count} parameters' if count else ''})"
 
 
 _SEARCHED = (Value, Module, list, tuple, dict)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..dispatch import offer
 from ..op import Op, define
-from ..value import Value, apply, as_value, compute
+from ..operands import as_floats, as_values
+from ..value import Value, apply, compute
 from .products import EINSUM
 from .shape import pad
 
@@ -53,66 +55,140 @@ def pair(sizes: Sizes, name: str, least: int = 1) -> Pair:
     return int(both[0]), int(both[-1])
 
 
-def _padded_windows(x: Value, size: Pair, stride: Sizes, border: list[Pair], fill: float) -> Value:
-    if x.ndim < 2:
-        raise ValueError(f"an image needs a height and a width, but the shape is {x.shape}")
+def _spans(size: Pair, dilation: Sizes) -> Pair:
+    """The height and width that a kernel covers."""
+    down, across = pair(dilation, "dilation")
+    return (size[0] - 1) * down + 1, (size[1] - 1) * across + 1
+
+
+def _padded_windows(
+    x: Value, size: Pair, stride: Sizes, dilation: Sizes, border: list[Pair], fill: float
+) -> Value:
     if np.any(border):
         x = pad(x, [(0, 0)] * (x.ndim - 2) + border, constant_values=fill)
-    if size[0] > x.shape[-2] or size[1] > x.shape[-1]:
-        raise ValueError(f"a window of {size} does not fit an image of {x.shape[-2:]}")
-    return apply(WINDOWS, x, size=size, stride=pair(stride, "stride"))
+    spans = _spans(size, dilation)
+    if spans[0] > x.shape[-2] or spans[1] > x.shape[-1]:
+        raise ValueError(f"a window of {spans} does not fit an image of {x.shape[-2:]}")
+    windows = apply(WINDOWS, x, size=spans, stride=pair(stride, "stride"))
+    down, across = pair(dilation, "dilation")
+    return windows if spans == size else windows[..., ::down, ::across]
 
 
-def _border(padding: Sizes) -> list[Pair]:
-    return [(width, width) for width in pair(padding, "padding", least=0)]
+def conv_border(padding: Sizes | str, size: Pair, stride: Sizes, dilation: Sizes) -> list[Pair]:
+    """The padding before and after each axis of an image."""
+    if not isinstance(padding, str):
+        return [(width, width) for width in pair(padding, "padding", least=0)]
+    if padding == "valid":
+        return [(0, 0), (0, 0)]
+    if padding == "same" and pair(stride, "stride") == (1, 1):
+        return [((n - 1) // 2, n // 2) for n in _spans(size, dilation)]
+    raise ValueError(f"padding is a width, 'valid', or 'same' at stride 1, not {padding!r}")
 
 
+@offer()
 def conv2d(
-    x: Any, weight: Any, bias: Any = None, stride: Sizes = 1, padding: Sizes | str = 0
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
 ) -> Value:
     """Cross-correlate images (batch, channels, height, width) with kernels (out, channels, h, w).
 
-    `padding` is a width, "valid" or "same". One image may come without its batch axis.
+    `padding` is a width, "valid" or "same". One image may come without its batch axis. With
+    `groups`, the channels are cut into so many parts, each with its share of the kernels.
     """
-    weight = as_value(weight, x.dtype if isinstance(x, Value) and x.dtype.kind == "f" else None)
-    x = as_value(x, weight.dtype if weight.dtype.kind == "f" else None)
-    if weight.ndim != 4 or x.ndim not in (3, 4) or x.shape[-3] != weight.shape[1]:
+    images, kernels = as_values(x, weight)
+    if (
+        kernels.ndim != 4
+        or images.ndim not in (3, 4)
+        or images.shape[-3] != kernels.shape[1] * groups
+        or kernels.shape[0] % groups
+    ):
         raise ValueError(
             "conv2d takes images (batch, channels, height, width) and kernels (out, channels, "
-            f"height, width) with the same channels, not {x.shape} and {weight.shape}"
+            f"height, width) with the same channels, not {images.shape} and {kernels.shape}"
+            + f" in {groups} groups"
+            * (groups != 1)
         )
-    size = weight.shape[2], weight.shape[3]
-    if not isinstance(padding, str):
-        border = _border(padding)
-    elif padding == "valid":
-        border = _border(0)
-    elif padding == "same" and pair(stride, "stride") == (1, 1):
-        border = [((n - 1) // 2, n // 2) for n in size]
-    else:
-        raise ValueError(f"padding is a width, 'valid', or 'same' at stride 1, not {padding!r}")
-    batch = "n" * (x.ndim - 3)
-    windows = _padded_windows(x, size, stride, border, 0)
-    out = apply(EINSUM, windows, weight, subscripts=(batch + "chwij", "ocij", batch + "ohw"))
-    return out if bias is None else out + as_value(bias, out.dtype).reshape(-1, 1, 1)
+    batch, (outputs, channels, height, width) = images.shape[:-3], kernels.shape
+    border = conv_border(padding, (height, width), stride, dilation)
+    if groups > 1:
+        images = images.reshape(*batch, groups, channels, *images.shape[-2:])
+        kernels = kernels.reshape(groups, outputs // groups, channels, height, width)
+    windows = _padded_windows(images, (height, width), stride, dilation, border, 0)
+    n, g = "n" * len(batch), "g" * (groups > 1)
+    out = apply(EINSUM, windows, kernels, subscripts=(f"{n}{g}chwij", f"{g}ocij", f"{n}{g}ohw"))
+    if groups > 1:
+        out = out.reshape(*batch, outputs, *out.shape[-2:])
+    if bias is None:
+        return out
+    out, offsets = as_values(out, bias)
+    if offsets.shape != (outputs,):
+        raise ValueError(f"the bias has shape {offsets.shape}; expected {(outputs,)}")
+    return out + offsets.reshape(outputs, 1, 1)
 
 
-def _pools(x: Any, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, fill: float) -> Value:
-    x, size, border = as_value(x), pair(kernel_size, "kernel_size"), _border(padding)
-    if any(2 * width > n for (width, _), n in zip(border, size, strict=True)):
-        raise ValueError(f"padding {padding} is more than half of the kernel size {kernel_size}")
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    return _padded_windows(x, size, size if stride is None else stride, border, fill)
+def _pools(
+    x: Value,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    fill: float,
+) -> Value:
+    if x.ndim < 2:
+        raise ValueError(f"an image needs a height and a width, but the shape is {x.shape}")
+    size, widths = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
+    steps = size if stride is None else pair(stride, "stride")
+    border = []
+    for n, span, step, width in zip(
+        x.shape[-2:], _spans(size, dilation), steps, widths, strict=True
+    ):
+        if 2 * width > span:
+            raise ValueError(f"padding {padding} is more than half of kernel size {kernel_size}")
+        # `ceil_mode` adds a last, partial window, provided that it starts inside the image.
+        overhang = (span - n - 2 * width) % step if ceil_mode else 0
+        border.append((width, width + overhang if width + overhang < span else width))
+    return _padded_windows(x, size, steps, dilation, border, fill)
 
 
+@offer()
 def max_pool2d(
-    x: Any, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0
+    x: Any,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
 ) -> Value:
-    """The largest element of each window over the last two axes."""
-    return _pools(x, kernel_size, stride, padding, -np.inf).max((-2, -1))
+    """The largest element of each window over the last two axes; ties share the gradient."""
+    windows = _pools(as_floats(x), kernel_size, stride, padding, dilation, ceil_mode, -np.inf)
+    return windows.max((-2, -1))
 
 
+@offer()
 def avg_pool2d(
-    x: Any, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0
+    x: Any,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
 ) -> Value:
-    """The mean of each window over the last two axes; padding counts as zeros."""
-    return _pools(x, kernel_size, stride, padding, 0).mean((-2, -1))
+    """The mean of each window over the last two axes; by default padding counts as zeros."""
+    images = as_floats(x)
+    windows = _pools(images, kernel_size, stride, padding, 1, ceil_mode, 0)
+    if count_include_pad and not ceil_mode:
+        return windows.mean((-2, -1))
+    steps = pair(kernel_size if stride is None else stride, "stride")
+    counts = []
+    for axis, width in enumerate(pair(padding, "padding", least=0)):
+        starts = np.arange(windows.shape[axis - 4]) * steps[axis] - width
+        margin = width if count_include_pad else 0
+        counted = -margin, images.shape[axis - 2] + margin
+        counts.append((starts + windows.shape[axis - 2]).clip(*counted) - starts.clip(*counted))
+    return windows.sum((-2, -1)) / np.outer(*counts)

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..dispatch import offer
 from ..op import define
-from ..value import Value, apply, as_value, compute, peek
+from ..operands import as_values
+from ..value import Value, apply, compute, peek
 from .operators import bind
 
 LETTERS = string.ascii_letters
@@ -83,12 +84,6 @@ SOLVE = define(
 )
 
 
-def _values(*operands: Any) -> list[Value]:
-    """Operands as Values, the plain ones in the float type of the others."""
-    floats = [x.dtype for x in operands if isinstance(x, Value) and x.dtype.kind == "f"]
-    return [as_value(x, max(floats, default=None)) for x in operands]
-
-
 @offer()
 def matmul(a: Any, b: Any) -> Value:
     """`a @ b`, for vectors, matrices and batches of matrices."""
@@ -98,7 +93,7 @@ def matmul(a: Any, b: Any) -> Value:
 @offer(np.dot)
 def dot(a: Any, b: Any) -> Value:
     """The sum over the last axis of `a` and the second-last, or only, axis of `b`."""
-    a, b = _values(a, b)
+    a, b = as_values(a, b)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
     if b.ndim <= 2:
@@ -110,14 +105,14 @@ def dot(a: Any, b: Any) -> Value:
 @offer(np.outer)
 def outer(a: object, b: object) -> Value:
     """Every element of `a` times every element of `b`, as a matrix."""
-    a, b = _values(a, b)
+    a, b = as_values(a, b)
     return a.reshape(a.size, 1) * b.ravel()
 
 
 @offer(np.linalg.solve, method=False)
 def solve(a: Any, b: Any) -> Value:
     """The `x` of `a @ x = b`."""
-    a, b = _values(a, b)
+    a, b = as_values(a, b)
     return apply(SOLVE, a, b[:, None])[..., 0] if b.ndim == 1 else apply(SOLVE, a, b)
 
 
@@ -126,7 +121,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Value:
     """Einstein summation, as NumPy's, two operands at a time in a cheap order."""
     if not isinstance(subscripts, str):
         raise TypeError("einsum takes its subscripts as a string, such as 'ij,jk->ik'")
-    values = _values(*operands)
+    values = as_values(*operands)
     path = np.einsum_path(subscripts, *map(peek, values), optimize="greedy")[0][1:]  # also checks
     terms, result = _spell_out(subscripts.replace(" ", ""), values)
     sizes: dict[str, int] = {}

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..dispatch import offer
 from ..op import Op, Rule, define
+from ..operands import as_floats
 from ..value import Value, apply, as_value, compute
 from .shape import BROADCAST, concatenate
 
@@ -113,11 +114,6 @@ ARGMAX = define("argmax", "opaque", np.argmax)
 ARGMIN = define("argmin", "opaque", np.argmin)
 
 
-def _floats(x: Any) -> Value:
-    value = as_value(x)
-    return value if value.dtype.kind == "f" else value.astype(np.float64)
-
-
 @offer(np.sum)
 def sum(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
     """The sum over `axis`, or over everything."""
@@ -193,7 +189,7 @@ def std(x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -
 @offer(np.linalg.norm)
 def norm(x: object, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Value:
     """A vector or matrix norm, as `np.linalg.norm`, less those that need singular values."""
-    x = _floats(x)
+    x = as_floats(x)
     axes = _axes(x, axis)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         return _reduce(NORM, x, axes, keepdims)
@@ -214,20 +210,20 @@ def norm(x: object, ord: Any = None, axis: Axis = None, keepdims: bool = False) 
 @offer()
 def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
     """`log(sum(exp(x)))`, without overflow."""
-    return _reduce(LOGSUMEXP, _floats(x), axis, keepdims)
+    return _reduce(LOGSUMEXP, as_floats(x), axis, keepdims)
 
 
 @offer()
 def softmax(x: Any, axis: Axis = -1) -> Value:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    x = _floats(x)
+    x = as_floats(x)
     return apply(SOFTMAX, x, axis=_axes(x, axis))
 
 
 @offer()
 def log_softmax(x: Any, axis: Axis = -1) -> Value:
     """`log(softmax(x))`, without underflow."""
-    x = _floats(x)
+    x = as_floats(x)
     return apply(LOG_SOFTMAX, x, axis=_axes(x, axis))
 
 
