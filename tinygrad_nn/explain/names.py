@@ -131,6 +131,6 @@ def _data(nodes: Sequence[Value], named: Container[Value]) -> dict[Value, str]:
         if node.scope is not None or "x" in found:
             for source in node.inputs:
                 plain = source.op is None and not source.requires_grad and source not in named
-                if plain and source.ndim and source not in found.values():
+                if plain and source.ndim and source is not found.get("x"):
                     found.setdefault("y" if node.scope is None else "x", source)
     return {node: name for name, node in found.items()}
