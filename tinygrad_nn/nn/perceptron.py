@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..engine.arrays import real_array
+from ..engine.arrays import Array, real_array
 from ..engine.random import numpy_generator
-from ..engine.value import Value, as_value
+from ..engine.value import Value, as_value, peek
 from .linear import MLP, check_size
 from .module import Module
 
@@ -25,11 +25,14 @@ class Perceptron(Module):
 
     @classmethod
     def from_weights(cls, w: Any, threshold: float) -> Self:
-        if (weights := real_array(w, "w")).ndim != 1:
+        """The neuron that fires where `w · x ≥ threshold`."""
+        if (weights := _finite(w, "w")).ndim != 1 or not weights.size:
             raise ValueError(f"w is a vector with a weight for each input, not {weights.shape}")
+        if (theta := _finite(threshold, "threshold")).size != 1:
+            raise ValueError(f"threshold is one number, not an array of shape {theta.shape}")
         model = cls(len(weights), seed=0)
         model.weight.assign(weights)
-        model.threshold.assign(threshold)
+        model.threshold.assign(theta.item())
         return model
 
     def score(self, x: object) -> Value:
@@ -43,10 +46,18 @@ class Perceptron(Module):
 
     def forward(self, x: Any) -> Value:
         fires = self.score(x).labeled("score").step()
-        return fires + (1 - fires) * self.negative_label
+        # A branch, not arithmetic, so that the usual graph is the textbook's formula and no more.
+        return (2 * fires - 1 if peek(self.negative_label) else fires).labeled("output")
 
     def __repr__(self) -> str:
         return f"Perceptron({len(self.weight)})"
+
+
+def _finite(data: Any, what: str) -> Array:
+    array = real_array(data, what).astype(np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{what} holds NaN or infinity")
+    return array
 
 
 def _threshold_network(*layers: tuple[Any, Any]) -> MLP:
@@ -61,7 +72,7 @@ _GATES = {"and": ((1, 1), 2), "or": ((1, 1), 0.5), "not": ((-0.6, 0), -0.5)}
 
 
 def gate(name: str) -> Module:
-    """A logic gate of two inputs. "not" negates the first; "xor" needs a hidden layer."""
+    """A gate of two inputs. "not" negates the first; "xor" is an MLP, with a hidden layer."""
     if name == "xor":
         return _threshold_network(([[1, -1], [-1, 1]], [0.5, 0.5]), ([[1, 1]], [0.5]))
     if name not in _GATES:
@@ -71,16 +82,17 @@ def gate(name: str) -> Module:
 
 def polyhedra_network(polyhedra: Any) -> MLP:
     """Two hidden layers that give 1 on the union of the sets `A x ≥ b`: half-spaces, AND, OR."""
-    sets = [(real_array(A, "A"), real_array(b, "b")) for A, b in polyhedra]
-    if not sets:
-        raise ValueError("polyhedra_network needs at least one (A, b)")
+    pairs = list(polyhedra)
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError("polyhedra_network takes a list of at least one pair: [(A, b), ...]")
+    sets = [(_finite(A, "A"), _finite(b, "b")) for A, b in pairs]
     for A, b in sets:
         if A.ndim != 2 or not A.size or b.shape != A.shape[:1] or A.shape[1] != sets[0][0].shape[1]:
             raise ValueError(
                 "each A is (faces, dimensions), all in the same dimensions, and its b is (faces,), "
                 f"not {A.shape} and {b.shape}"
             )
-    normals, offsets = (np.concatenate(part).astype(np.float64) for part in zip(*sets, strict=True))
+    normals, offsets = (np.concatenate(part) for part in zip(*sets, strict=True))
     faces = np.array([len(b) for _, b in sets])
     membership = np.eye(len(sets)).repeat(faces, axis=1)
     return _threshold_network(

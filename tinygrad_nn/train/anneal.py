@@ -1,0 +1,173 @@
+"""Simulated annealing, which needs no gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..engine.arrays import FLOAT64, Array
+from ..engine.context import using
+from ..engine.ops.elementwise import where
+from ..engine.random import Generator
+from ..engine.value import Value, constant, overwrite, peek
+from ..nn.linear import check_size
+from ..nn.module import Module
+from .data import Shuffler
+from .progress import Progress
+from .runner import Runner, Task
+
+Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
+
+_COOLING = 1e-3  # the last temperature over the first
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """The record of one call of `anneal`."""
+
+    best_loss: float
+    loss: list[float] = field(repr=False)  # where the walk stood after each step
+    accepted_worse: int
+    backend: str
+    backend_reason: str = field(repr=False)
+
+    @property
+    def final_loss(self) -> float:
+        """Of the returned parameters, as in a `History`."""
+        return self.best_loss
+
+
+def anneal(
+    objective: Callable[[], Value],
+    params: Parameters,
+    *,
+    steps: int,
+    temperature: float | Callable[[int], float] = 1.0,
+    step_size: float = 0.1,
+    seed: int | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> Annealing:
+    """Minimise `objective()` by a random walk, and leave `params` at the best point seen.
+
+    Each step proposes to add Gaussian noise of deviation `step_size` to every parameter. A proposal
+    that is worse by ΔE is accepted with probability exp(−ΔE/T), and never if its objective is NaN
+    or infinite. T falls geometrically from `temperature` to a thousandth of it; or `temperature`
+    is a function that gives T for each step.
+    """
+    if not callable(objective):
+        raise TypeError(
+            "objective is a function of no arguments, such as lambda: loss(model(X), y)"
+        )
+    if not 0 < step_size < math.inf:
+        raise ValueError(f"step_size must be a finite number above 0, not {step_size}")
+    temperatures = _temperatures(temperature, check_size(steps, "steps"))
+    generator = Generator(seed)
+    with using(recording=False, generator=generator):
+        walk = _Walk(objective, _checked_params(params), float(step_size), generator)
+        # To the runner, each step is an epoch of one row with no columns.
+        task = Task(walk.step, [], np.arange(1), 1, FLOAT64, walk.temperature, "objective")
+        runner = Runner(
+            backend, walk.leaves, weights=walk.params, user_code=[objective], steps=steps
+        )
+        bar = Progress(steps, progress)
+        try:
+            orders = Shuffler(task.rows, None).orders(0, steps)
+            losses = runner.run(task, orders, temperatures, report=bar.show)
+            bar.show(steps, walk.best_loss.item())
+        finally:
+            for parameter, best in zip(walk.params, walk.best, strict=True):
+                overwrite(parameter, peek(best))
+            bar.close()
+    return Annealing(
+        walk.best_loss.item(),
+        losses.tolist(),
+        int(walk.accepted_worse),
+        runner.backend,
+        runner.reason,
+    )
+
+
+class _Walk:
+    """All that changes is a leaf, and every choice is a `where`, so that a step can be compiled."""
+
+    def __init__(
+        self,
+        objective: Callable[[], Value],
+        params: list[Value],
+        step_size: float,
+        generator: Generator,
+    ) -> None:
+        self._objective, self._step_size, self._generator = objective, step_size, generator
+        self.params = params
+        self.best = [constant(peek(parameter)) for parameter in params]
+        start = np.float64(self._evaluate().item())
+        if not math.isfinite(start):
+            raise ValueError(f"the objective is {start} at the starting point")
+        self.loss, self.best_loss = constant(start), constant(start)
+        self.temperature, self.accepted_worse = constant(np.float64(0)), constant(np.float64(0))
+
+    def leaves(self) -> list[Value]:
+        counters = [self.loss, self.best_loss, self.accepted_worse, self._generator.position]
+        return [*self.params, *self.best, *counters]
+
+    def step(self) -> Value:
+        before = [parameter.detach() for parameter in self.params]
+        for parameter in self.params:
+            noise = self._generator.normal(parameter.shape, parameter.dtype)
+            parameter.assign(parameter + self._step_size * noise)
+        proposed = self._evaluate()
+
+        rise = proposed - self.loss
+        # For a uniform u, −T log u exceeds ΔE with probability exp(−ΔE/T).
+        allowed = -self.temperature * (1 - self._generator.uniform()).log()
+        accepted = (abs(proposed) < math.inf) & (rise <= allowed)
+        record = accepted & (proposed < self.best_loss)
+
+        for parameter, old, best in zip(self.params, before, self.best, strict=True):
+            best.assign(where(record, parameter, best))
+            parameter.assign(where(accepted, parameter, old))
+        self.best_loss.assign(where(record, proposed, self.best_loss))
+        self.accepted_worse.assign(self.accepted_worse + where(accepted & (rise > 0), 1.0, 0.0))
+        loss: Value = where(accepted, proposed, self.loss)
+        self.loss.assign(loss)
+        return loss
+
+    def _evaluate(self) -> Value:
+        loss = self._objective()
+        if not isinstance(loss, Value) or loss.size != 1:
+            given = f"shape {loss.shape}" if isinstance(loss, Value) else type(loss).__name__
+            raise ValueError(f"the objective must return a Value with one element, not {given}")
+        return loss.detach().reshape(()).astype(FLOAT64)  # detached, as it may be a parameter
+
+
+def _checked_params(params: Parameters) -> list[Value]:
+    if isinstance(params, Module):
+        params = params.parameters()
+    elif isinstance(params, Mapping):
+        params = params.values()
+    found = [params] if isinstance(params, Value) else list(params)
+    if not found:
+        raise ValueError("anneal was given no parameters")
+    for parameter in found:
+        if not isinstance(parameter, Value):
+            raise TypeError(f"a parameter is a Value, not {type(parameter).__name__}")
+        if parameter.op is not None or parameter.dtype.kind != "f":
+            given = parameter.dtype if parameter.op is None else f"the result of {parameter.op}"
+            raise ValueError(f"a parameter is a leaf Value of floats, not {given}")
+    return list(dict.fromkeys(found))
+
+
+def _temperatures(temperature: float | Callable[[int], float], steps: int) -> Array:
+    if callable(temperature):
+        found = np.array([temperature(step) for step in range(steps)], np.float64)
+    else:
+        found = temperature * _COOLING ** np.linspace(0, 1, steps)
+    if (bad := np.flatnonzero(~((found >= 0) & (found < math.inf)))).size:
+        raise ValueError(
+            f"the temperature must be finite and at least 0, not {found[bad[0]]} at step {bad[0]}"
+        )
+    return found

@@ -1,0 +1,153 @@
+"""The three perceptron rules, each as gradient descent on its loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..engine.arrays import Array
+from ..engine.context import using
+from ..engine.ops.elementwise import where
+from ..engine.random import new_seed
+from ..engine.value import Value
+from ..nn.linear import check_size
+from ..nn.perceptron import Perceptron
+from ..nn.rows import chunk_rows, column_names
+from ..optim import SGD
+from .data import checked_table
+from .epochs import Epochs, descend
+from .history import History
+from .runner import Runner, Task
+
+_RULES = ("online", "batch", "reward_punishment")
+
+
+@dataclass(frozen=True)
+class PerceptronHistory:
+    """The record of one call of `fit_perceptron`. Epochs count from 0."""
+
+    converged: bool  # the last epoch met no mistake
+    epochs: int
+    mistakes: list[int] = field(repr=False)  # as met during each epoch
+    best_epoch: int | None  # the one whose weights the pocket kept; None with no pocket
+    backend: str
+    backend_reason: str = field(repr=False)
+
+
+def fit_perceptron(
+    model: Perceptron,
+    X: Any,
+    y: Any,
+    *,
+    rule: str = "online",
+    lr: float | Callable[[int], float] = 1.0,
+    epochs: int = 1000,
+    shuffle: bool = False,
+    pocket: bool = True,
+    sample_weight: Any = None,
+    seed: int | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> PerceptronHistory:
+    """Train `model` in place, from its weights, until an epoch meets no mistake or `epochs` pass.
+
+    "online" updates after each row, and a score of 0 predicts 1. "batch" sums the updates of an
+    epoch, and "reward_punishment" applies them row by row; for both, a score of 0 is a mistake.
+
+    Labels are 0/1, ±1 or booleans. `lr` may be a function of the epoch. With `pocket`, the model
+    ends on the weights with the fewest mistakes at an epoch's end. `sample_weight` scales a row's
+    update and its mistake in the pocket; a row of weight 0 is left out.
+    """
+    if not isinstance(model, Perceptron):
+        raise TypeError(f"fit_perceptron trains an nn.Perceptron, not {type(model).__name__}")
+    if rule not in _RULES:
+        raise ValueError(f"unknown rule {rule!r}; choose from {list(_RULES)}")
+    if epochs != 0:
+        check_size(epochs, "epochs")
+    dtype = model.weight.dtype
+    inputs, deltas, negative_label = _checked_data(model, X, y, sample_weight)
+    rows = np.flatnonzero(deltas)
+    optimizer = SGD(model.parameters(), 0.0 if callable(lr) else lr)
+
+    def are_right(score: Value, delta: Value) -> Value:
+        return where(delta < 0, score >= 0 if rule == "online" else score > 0, score < 0)
+
+    def step(x: Value, delta: Value) -> Value:
+        # On a mistake ŷ − y = δ, so one loss serves all three rules: Σ over mistakes δ · score.
+        score = model.score(x)
+        right = are_right(score, delta)
+        descend((where(right, 0, delta) * score).sum(), optimizer)
+        return where(right, 0.0, 1.0).mean()
+
+    def weigh_mistakes(x: Value, delta: Value) -> Value:
+        with using(recording=False):
+            return where(are_right(model.score(x), delta), 0, abs(delta)).astype(float).mean()
+
+    columns, size = [inputs, deltas], len(rows) if rule == "batch" else 1
+    training = Task(step, columns, rows, size, dtype, dial=optimizer.rate)
+    runner = Runner(
+        backend,
+        lambda: [leaf for _, leaf in model.named_leaves()],
+        weights=optimizer.params,
+        user_code=[model],
+        steps=epochs * training.steps,
+        exact=True,  # a last bit decides a tie, and with it the rest of the run
+    )
+    history = History(optimizer)
+    loop = Epochs(
+        runner,
+        training,
+        history,
+        epochs,
+        (new_seed() if seed is None else seed) if shuffle and size < len(rows) else None,
+        schedule=lr if callable(lr) else None,
+        target_loss=0,
+        progress=progress,
+    )
+    if pocket:
+        loop.scoring = Task(weigh_mistakes, columns, rows, chunk_rows(columns), dtype)
+        loop.patience, loop.kept = math.inf, optimizer.params
+    try:
+        with using(recording=True):
+            loop.run()
+    finally:
+        if history.epochs:
+            model.columns = column_names(X)
+            model.negative_label.assign(negative_label)
+    return PerceptronHistory(
+        converged=history.stopped == "target_loss",
+        epochs=history.epochs,
+        mistakes=[round(share * len(rows)) for share in history.loss],
+        best_epoch=history.best_epoch if pocket else None,
+        backend=history.backend,
+        backend_reason=history.backend_reason,
+    )
+
+
+def _checked_data(
+    model: Perceptron, X: Any, y: Any, sample_weight: Any
+) -> tuple[Array, Array, float]:
+    """The inputs; each row's δ, −1 if it is positive, times its weight; the other class's label."""
+    table = checked_table(X, y, sample_weight, model.weight.dtype)
+    inputs, labels = table.inputs[0], table.target
+    if len(table.inputs) != 1:
+        raise ValueError("X is one table of rows; a tuple stands for several inputs")
+    if inputs.shape[1:] != model.weight.shape:
+        raise ValueError(
+            f"the perceptron takes {len(model.weight)} inputs a row, but X has shape {inputs.shape}"
+        )
+    if labels is None or labels.size != len(labels):
+        raise ValueError(f"y needs one label for each row, but its shape is {np.shape(y)}")
+    positive = labels.ravel() == 1
+    others = labels.ravel()[~positive]
+    negative_label = others[0] if others.size else model.negative_label.item()
+    if negative_label not in (0, -1) or (others != negative_label).any():
+        found = np.array2string(np.unique(labels), threshold=8, separator=", ")
+        raise ValueError(f"labels are 0/1, ±1 or booleans, but y holds {found}")
+    weight = 1.0 if table.weight is None else table.weight
+    deltas = np.where(positive, -weight, weight).astype(model.weight.dtype, copy=False)
+    return inputs, deltas, float(negative_label)
