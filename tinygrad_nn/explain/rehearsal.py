@@ -1,0 +1,57 @@
+"""Runs users' code for its graph alone, and leaves no mark on the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..engine.callers import user_line
+from ..engine.context import Observer, using
+from ..engine.op import Op
+from ..engine.value import Value, overwrite, peek
+
+
+class Rehearsal(Observer):
+    """Puts back what a run assigns, such as running statistics and the generator's position.
+
+    It also notes each place where numbers leave the graph, taking no gradient with them.
+    """
+
+    def __init__(self) -> None:
+        self.cuts: dict[Value, str] = {}  # the user's line, by the Value that was cut off
+        self._before: dict[Value, Any] = {}
+
+    def run(self, function: Callable[[], Any], trial: dict[Value, Any] | None = None) -> Any:
+        """`function()`, with the numbers in `trial` standing in for those of its leaves."""
+        # Copies would leave the user holding an array that is no longer the leaf's own.
+        held = [(leaf, leaf._array, getattr(leaf, "_lent", None)) for leaf in trial or ()]
+        try:
+            for leaf, array in (trial or {}).items():
+                overwrite(leaf, array)
+            with using(observer=self, recording=True):
+                return function()
+        finally:
+            for leaf, array in self._before.items():
+                overwrite(leaf, array)
+            self._before.clear()
+            for leaf, array, lent in held:
+                leaf._array, leaf._lent = array, lent
+
+    def assigned(self, leaf: Value, old: Any, source: Value) -> None:
+        self._before.setdefault(leaf, old)
+
+    def exposed(self, value: Value, how: str) -> None:
+        if value.requires_grad and how != "printing":
+            self.cuts.setdefault(value, user_line())
+
+    def computed(
+        self,
+        result: Value,
+        op: Op,
+        inputs: Sequence[Value],
+        arrays: Sequence[Any],
+        params: dict[str, Any],
+    ) -> None:
+        if not result.requires_grad and peek(result).dtype.kind == "f":
+            for source in inputs:
+                self.exposed(source, "detach")
