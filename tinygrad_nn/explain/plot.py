@@ -47,7 +47,7 @@ def history(history: History, *, ax: Axes | None = None, label: str | None = Non
     ax.set(xlabel="epoch", ylabel="loss")
     ax.locator_params(axis="x", integer=True)
     ax.grid(alpha=0.25)
-    _legend(ax)
+    _legend(ax, [curve for curve in ax.lines if not str(curve.get_label()).startswith("_child")])
     return ax
 
 
@@ -101,7 +101,7 @@ def boundary(
         ax.scatter(*points[labels == name].T, size, ec="white", lw=0.5, label=text, **style)
     first, second = column_names(X) or ("x₁", "x₂")
     _as_typed(ax.set_xlabel(first), ax.set_ylabel(second))
-    _legend(ax, title="class", loc="upper right")
+    _legend(ax, list(ax.collections[-len(classes) :]), title="class", loc="upper right")
     return ax
 
 
@@ -188,9 +188,8 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.figure(figsize=(6, 4), layout="constrained").add_subplot()
 
 
-def _legend(ax: Axes, **options: Any) -> None:
+def _legend(ax: Axes, marks: list[Any], **options: Any) -> None:
     # Left to itself, Matplotlib hides the names that start with an underscore.
-    marks = [m for m in (*ax.lines, *ax.collections) if not str(m.get_label()).startswith("_child")]
     legend = ax.legend(marks, ["-"] * len(marks), fontsize="small", **options)
     for text, mark in zip(legend.get_texts(), marks, strict=True):
         text.set_text(mark.get_label())
