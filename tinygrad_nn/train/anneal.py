@@ -22,6 +22,8 @@ from .runner import Runner, Task
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
 
 _COOLING = 1e-3  # the last temperature over the first
+_RETURNS = 30  # at most so many times does a walk give up on a plateau
+_LEAST_PATIENCE = 50
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ def anneal(
     that is worse by ΔE is accepted with probability exp(−ΔE/T), and never if its objective is NaN
     or infinite. T falls geometrically from `temperature` to a thousandth of it; or `temperature`
     is a function that gives T for each step.
+
+    Step units make the objective flat nearly everywhere, and on a plateau a walk drifts off for
+    good. So once a thirtieth of `steps`, and at least 50, have proposed no change in the objective
+    since the last record, the walk goes back to the best point.
     """
     if not callable(objective):
         raise TypeError(
@@ -66,8 +72,9 @@ def anneal(
         raise ValueError(f"step_size must be a finite number above 0, not {step_size}")
     temperatures = _temperatures(temperature, check_size(steps, "steps"))
     generator = Generator(seed)
+    patience = max(_LEAST_PATIENCE, steps // _RETURNS)
     with using(recording=False, generator=generator):
-        walk = _Walk(objective, _checked_params(params), float(step_size), generator)
+        walk = _Walk(objective, _checked_params(params), float(step_size), patience, generator)
         # To the runner, each step is an epoch of one row with no columns.
         task = Task(walk.step, [], np.arange(1), 1, FLOAT64, walk.temperature, "objective")
         runner = Runner(
@@ -99,20 +106,21 @@ class _Walk:
         objective: Callable[[], Value],
         params: list[Value],
         step_size: float,
+        patience: int,
         generator: Generator,
     ) -> None:
         self._objective, self._step_size, self._generator = objective, step_size, generator
-        self.params = params
+        self.params, self._patience = params, patience
         self.best = [constant(peek(parameter)) for parameter in params]
         start = np.float64(self._evaluate().item())
         if not math.isfinite(start):
             raise ValueError(f"the objective is {start} at the starting point")
         self.loss, self.best_loss = constant(start), constant(start)
-        self.temperature, self.accepted_worse = constant(np.float64(0)), constant(np.float64(0))
+        self.temperature, self.accepted_worse, self._flat = map(constant, np.zeros(3))
 
     def leaves(self) -> list[Value]:
-        counters = [self.loss, self.best_loss, self.accepted_worse, self._generator.position]
-        return [*self.params, *self.best, *counters]
+        counters = [self.loss, self.best_loss, self.accepted_worse, self._flat]
+        return [*self.params, *self.best, *counters, self._generator.position]
 
     def step(self) -> Value:
         before = [parameter.detach() for parameter in self.params]
@@ -126,13 +134,16 @@ class _Walk:
         allowed = -self.temperature * (1 - self._generator.uniform()).log()
         accepted = (abs(proposed) < math.inf) & (rise <= allowed)
         record = accepted & (proposed < self.best_loss)
+        flat = self._flat + where(rise == 0, 1.0, 0.0)
+        lost = flat >= self._patience
 
         for parameter, old, best in zip(self.params, before, self.best, strict=True):
             best.assign(where(record, parameter, best))
-            parameter.assign(where(accepted, parameter, old))
+            parameter.assign(where(lost, best, where(accepted, parameter, old)))
         self.best_loss.assign(where(record, proposed, self.best_loss))
         self.accepted_worse.assign(self.accepted_worse + where(accepted & (rise > 0), 1.0, 0.0))
-        loss: Value = where(accepted, proposed, self.loss)
+        self._flat.assign(where(record | lost, 0, flat))
+        loss: Value = where(lost, self.best_loss, where(accepted, proposed, self.loss))
         self.loss.assign(loss)
         return loss
 

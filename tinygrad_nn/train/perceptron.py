@@ -74,18 +74,19 @@ def fit_perceptron(
     optimizer = SGD(model.parameters(), 0.0 if callable(lr) else lr)
 
     def are_right(score: Value, delta: Value) -> Value:
-        return where(delta < 0, score >= 0 if rule == "online" else score > 0, score < 0)
+        fires = score >= 0 if rule == "online" else score > 0
+        return (fires & (delta < 0)) | ((score < 0) & (delta > 0))
 
     def step(x: Value, delta: Value) -> Value:
         # On a mistake ŷ − y = δ, so one loss serves all three rules: Σ over mistakes δ · score.
         score = model.score(x)
         right = are_right(score, delta)
         descend((where(right, 0, delta) * score).sum(), optimizer)
-        return where(right, 0.0, 1.0).mean()
+        return (~right).astype(float).mean()
 
     def weigh_mistakes(x: Value, delta: Value) -> Value:
         with using(recording=False):
-            return where(are_right(model.score(x), delta), 0, abs(delta)).astype(float).mean()
+            return (~are_right(model.score(x), delta) * abs(delta)).astype(float).mean()
 
     columns, size = [inputs, deltas], len(rows) if rule == "batch" else 1
     training = Task(step, columns, rows, size, dtype, dial=optimizer.rate)
