@@ -1,0 +1,1 @@
+"""Times tinygrad_nn beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,98 @@
+"""Time tinygrad_nn beside its peers, and print a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from . import report, tables
+from .measure import Bench
+
+_COMMANDS = {
+    "training": "fit against the fastest peer on nine networks (the default)",
+    "other": "hand-written loops, compilation, other layers, estimators, memory and more",
+    "random": "random small networks, the worst ratio first",
+    "growth": "ten times the work, and the automatic backend against the eager one",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, about in _COMMANDS.items():
+        add = commands.add_parser(name, help=about, description=about).add_argument
+        add("--rows", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
+        add("--peers", nargs="*", choices=tables.PEERS, help="with no names, time only our side")
+        add("--seconds", type=float, default=0.5, help="of one warm run (default: %(default)s)")
+        add("--repeats", type=int, default=3, help="the best counts (default: %(default)s)")
+        add("--json", type=Path, metavar="FILE", help="save the results")
+        add("--reuse", type=Path, metavar="FILE", help="take the peers' results from a saved run")
+        if name == "random":
+            add("--seed", type=int, default=0)
+            add("--count", type=int, default=20)
+    add = commands.add_parser("chart", help="draw saved results").add_argument
+    add("results", nargs="+", type=Path, metavar="FILE")
+    add("--out", type=Path, default=Path("speed.svg"), help="default: %(default)s")
+    return parser
+
+
+def _load(path: Path) -> Any:
+    return json.loads(path.read_text())
+
+
+def _rows(args: argparse.Namespace) -> list[tables.Row]:
+    if args.command == "random":
+        rows = list(tables.random_nets(args.seed, args.count))
+    else:
+        rows = list(getattr(tables, args.command)())
+    for pattern in args.rows:
+        if not any(fnmatch(row.name, pattern) for row in rows):
+            raise ValueError(f"no row matches {pattern!r}; there are {[row.name for row in rows]}")
+    return [row for row in rows if any(fnmatch(row.name, pattern) for pattern in args.rows)]
+
+
+def _measure(args: argparse.Namespace) -> int:
+    rows, machine = _rows(args), report.machine()
+    saved: dict[str, Any] = {"machine": machine, "jobs": {}, "rows": []}
+    if args.reuse:
+        saved = _load(args.reuse)
+    if saved["machine"] != machine:
+        print(f"The reused results are from another set-up: {saved['machine']}", file=sys.stderr)
+    bench = Bench(args.seconds, args.repeats, args.peers, saved["jobs"])
+    verdicts = []
+    for row in rows:
+        verdicts.append(verdict := bench.judge(row))
+        print(row.name, *report.ratio_and_target(verdict), report.status(verdict), file=sys.stderr)
+        if args.json:  # after each row, so that an interrupted run keeps what it has
+            latest = {v["name"]: v for v in saved["rows"] + verdicts}
+            jobs = saved["jobs"] | bench.results
+            content = {"machine": machine, "jobs": jobs, "rows": list(latest.values())}
+            args.json.write_text(json.dumps(content, indent=1))
+    if args.command == "random":
+        verdicts.sort(key=lambda verdict: verdict["ratio"] or -math.inf)
+    print(report.markdown(verdicts, args.command in ("training", "random")), machine, sep="\n\n")
+    return any(verdict["faults"] for verdict in verdicts)
+
+
+def main(argv: list[str]) -> int:
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
+        argv = ["training", *argv]
+    args = (parser := _parser()).parse_args(argv)
+    try:
+        if args.command != "chart":
+            return _measure(args)
+        from .chart import draw
+
+        draw([verdict for path in args.results for verdict in _load(path)["rows"]], args.out)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,223 @@
+"""tinygrad_nn, through its public names alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import tinygrad_nn as tg
+from tinygrad_nn import Value, nn, optim
+
+from ..net import KERNEL, MOMENTUM, Net
+from . import Outcome, Run, Runs, Stopwatch, scalars
+
+_HELD_OUT = 0.2  # validation rows for each training row
+
+
+class _Elman(nn.Module):
+    def __init__(self, n_in: int, hidden: int, n_out: int) -> None:
+        self.input = nn.Linear(n_in, hidden, bias=False)
+        self.recurrence = nn.Linear(hidden, hidden)
+        self.output = nn.Linear(hidden, n_out)
+
+    def forward(self, x: Any) -> Any:
+        state = tg.tanh(self.input(x[:, 0]) + self.recurrence.bias)
+        for t in range(1, x.shape[1]):
+            state = tg.tanh(self.input(x[:, t]) + self.recurrence(state))
+        return self.output(state)
+
+
+class _Scalars(nn.Module):
+    def __init__(self, net: Net) -> None:
+        self.net, self.layers = net, scalars.build(net, Value)
+
+    def forward(self, X: Any) -> Any:
+        return tg.stack([tg.stack(scalars.forward(self.net, self.layers, list(x))) for x in X])
+
+
+def _layers(net: Net) -> Iterator[Callable[..., Any]]:
+    activation = getattr(tg, net.activation)
+    for n_in, n_out in pairwise(net.sizes[:-1]):
+        if net.kind == "conv":
+            yield from (nn.Conv2d(n_in, n_out, KERNEL), nn.MaxPool2d(2), activation)
+        else:
+            yield from (nn.Linear(n_in, n_out), nn.LayerNorm(n_out), activation)
+            yield nn.Dropout(net.dropout)
+    if net.kind == "conv":
+        yield nn.Flatten()
+    yield nn.Linear(net.features if net.kind == "conv" else net.sizes[-2], net.sizes[-1])
+
+
+def _build(net: Net) -> nn.Module:
+    model: nn.Module
+    match net.kind:
+        case "scalars":
+            return _Scalars(net)
+        case "mlp":
+            model = nn.MLP(net.sizes, net.activation, net.activations[-1])
+        case "elman":
+            model = _Elman(*net.sizes)
+        case _:
+            model = nn.Sequential(*_layers(net))
+    for parameter, array in zip(model.astype(net.dtype).parameters(), net.weights(), strict=True):
+        parameter.assign(array)
+    return model
+
+
+def _optimizer(net: Net, model: nn.Module) -> optim.Optimizer:
+    rules: dict[str, Callable[..., optim.Optimizer]] = {
+        "sgd": optim.SGD,
+        "momentum": partial(optim.SGD, momentum=MOMENTUM),
+        "rmsprop": optim.RMSprop,
+        "adam": optim.Adam,
+    }
+    return rules[net.optimizer](model.parameters(), net.lr)
+
+
+def _compiled_first() -> Iterator[str]:
+    """The default backend, but for the first call: the short check must meet the compiled code."""
+    return chain(["native"], repeat("auto"))
+
+
+def _fitting(net: Net, backends: Iterator[str], extras: bool = False) -> Run:
+    X, y = net.data()
+
+    def run(epochs: int) -> Outcome:
+        model, held = _build(net), round(net.rows * _HELD_OUT)
+        options: dict[str, Any] = {
+            "loss": getattr(nn, net.loss),
+            "optimizer": _optimizer(net, model),
+            "batch_size": net.batch,
+            "shuffle": extras,
+            "backend": next(backends),
+        }
+        if extras:
+            options["validation"], options["patience"] = (X[:held], y[:held]), epochs
+            options["schedule"] = lambda epoch: net.lr / (1 + epoch / 100)
+        with Stopwatch() as watch:
+            history = tg.fit(model, X, y, epochs=epochs, seed=net.seed, **options)
+        if history.steps != epochs * len(net.batches):
+            raise RuntimeError(f"fit stopped early: {history}")
+        return Outcome(watch.seconds, history.final_loss, history.backend)
+
+    return run
+
+
+def fit(net: Net, extras: bool = False) -> Runs:
+    yield _fitting(net, _compiled_first(), extras)
+
+
+def auto(net: Net) -> Runs:
+    yield _fitting(net, repeat("auto"))
+
+
+def native(net: Net) -> Runs:
+    yield _fitting(net, repeat("native"))
+
+
+def eager(net: Net) -> Runs:
+    yield _fitting(net, repeat("eager"))
+
+
+def fit_with_extras(net: Net) -> Runs:
+    return fit(net, extras=True)
+
+
+def fit_plus_arithmetic(net: Net) -> Runs:
+    """Plain `fit`, plus the validation's multiplications at the rate of the training's."""
+    products = [n_in * n_out for n_in, n_out in pairwise(net.sizes)]
+    share = _HELD_OUT * sum(products) / (3 * sum(products) - products[0])
+    (plain,) = fit(net)
+
+    def run(epochs: int) -> Outcome:
+        outcome = plain(epochs)
+        return outcome._replace(seconds=outcome.seconds * (1 + share))
+
+    yield run
+
+
+def loop(net: Net) -> Runs:
+    X, y = net.data()
+    batches, loss = [(X[rows], y[rows]) for rows in net.batches], getattr(nn, net.loss)
+
+    def run(epochs: int) -> Outcome:
+        optimizer = _optimizer(net, model := _build(net))
+        with Stopwatch() as watch:
+            for x, target in batches * epochs:
+                optimizer.zero_grad()
+                loss(model(x), target).backward()
+                optimizer.step()
+        return Outcome(watch.seconds, loss(model(X), y).item())
+
+    yield run
+
+
+def scalar_loop(net: Net) -> Runs:
+    yield scalars.training(net, Value)
+
+
+def predict(net: Net) -> Runs:
+    X, model = net.data()[0], _build(net)
+
+    def run(calls: int) -> Outcome:
+        with Stopwatch() as watch:
+            for _ in range(calls):
+                output = model.predict(X)
+        return Outcome(watch.seconds, float(output.mean()))
+
+    yield run
+
+
+def perceptron(net: Net, pocket: bool = False) -> Runs:
+    (X, y), (weight, bias) = net.data(), net.weights()
+
+    backends = _compiled_first()
+
+    def run(epochs: int) -> Outcome:
+        model = nn.Perceptron.from_weights(weight[:, 0], -bias[0])
+        with Stopwatch() as watch:
+            result = tg.fit_perceptron(
+                model, X, y[:, 0], epochs=epochs, pocket=pocket, backend=next(backends)
+            )
+        if len(result.mistakes) != epochs:
+            raise RuntimeError("the perceptron stopped early")
+        return Outcome(watch.seconds, float(abs(model.weight.data).sum()), result.backend)
+
+    yield run
+
+
+def pocket_perceptron(net: Net) -> Runs:
+    return perceptron(net, pocket=True)
+
+
+def estimator(net: Net) -> Runs:
+    from tinygrad_nn.sklearn import MLPClassifier
+
+    from . import with_sklearn
+
+    return with_sklearn.estimator(net, MLPClassifier)
+
+
+def _explaining(net: Net, explain: Callable[[Callable[[], Value], nn.Module], object]) -> Runs:
+    (X, y), model = net.data(), _build(net)
+
+    def run(_: int) -> Outcome:
+        with Stopwatch() as watch:
+            explain(lambda: getattr(nn, net.loss)(model(Value(X, "x")), y), model)
+        return Outcome(watch.seconds)
+
+    yield run
+
+
+def compare(net: Net) -> Runs:
+    return _explaining(net, lambda loss, model: tg.compare(loss, model).assert_ok())
+
+
+def draw(net: Net) -> Runs:
+    return _explaining(net, lambda loss, _: tg.draw(loss()).svg())
+
+
+def derive(net: Net) -> Runs:
+    return _explaining(net, lambda loss, _: str(tg.derive(loss())))

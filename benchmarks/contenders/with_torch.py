@@ -1,0 +1,116 @@
+"""PyTorch's usual loop, on one thread and on all, and the same under `torch.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn, optim
+from torch.nn import functional
+
+from ..net import KERNEL, MOMENTUM, Net
+from . import Outcome, Runs, Stopwatch
+
+_ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "softplus": nn.Softplus}
+
+
+class _Elman(nn.Module):
+    def __init__(self, n_in: int, hidden: int, n_out: int) -> None:
+        super().__init__()
+        self.recurrence = nn.RNN(n_in, hidden, batch_first=True)
+        self.recurrence.get_parameter("bias_hh_l0").requires_grad_(False).zero_()  # a second bias
+        self.output = nn.Linear(hidden, n_out)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.output(self.recurrence(x)[1][0])
+
+
+def _layers(net: Net) -> Iterator[nn.Module]:
+    for i, ((n_in, n_out), name) in enumerate(
+        zip(pairwise(net.sizes), net.activations, strict=True)
+    ):
+        hidden = i < len(net.sizes) - 2
+        if net.kind != "conv":
+            yield nn.Linear(n_in, n_out)
+        elif hidden:
+            yield from (nn.Conv2d(n_in, n_out, KERNEL), nn.MaxPool2d(2))
+        else:
+            yield from (nn.Flatten(), nn.Linear(net.features, n_out))
+        if net.kind == "norm" and hidden:
+            yield from (nn.LayerNorm(n_out), _ACTIVATIONS[name](), nn.Dropout(net.dropout))
+        elif name != "linear":
+            yield _ACTIVATIONS[name]()
+
+
+def _build(net: Net) -> nn.Module:
+    model = _Elman(*net.sizes) if net.kind == "elman" else nn.Sequential(*_layers(net))
+    return model.to(getattr(torch, net.dtype))
+
+
+def _restart(net: Net, model: nn.Module) -> list[nn.Parameter]:
+    torch.manual_seed(net.seed)
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    for parameter, array in zip(parameters, net.weights(), strict=True):
+        parameter.data.copy_(torch.from_numpy(array.T if array.ndim == 2 else array))
+    return parameters
+
+
+def _optimizer(net: Net, parameters: list[nn.Parameter]) -> optim.Optimizer:
+    if net.optimizer == "rmsprop":
+        return optim.RMSprop(parameters, net.lr)
+    if net.optimizer == "adam":
+        return optim.Adam(parameters, net.lr, fused=True)
+    return optim.SGD(parameters, net.lr, MOMENTUM * (net.optimizer == "momentum"))
+
+
+_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "squared_error": lambda out, y: functional.mse_loss(out, y, reduction="sum") * (0.5 / len(y)),
+    "mse": functional.mse_loss,
+    "binary_cross_entropy": functional.binary_cross_entropy_with_logits,
+    "cross_entropy": functional.cross_entropy,
+}
+
+
+def _each_thread_count() -> Iterator[str]:
+    for threads in sorted({1, torch.get_num_threads()}, reverse=True):
+        torch.set_num_threads(threads)
+        yield f"{threads} thread{'s' * (threads > 1)}"
+
+
+def fit(net: Net, wrap: Callable[[Any], Any] = lambda function: function) -> Runs:
+    X, y = map(torch.from_numpy, net.data())
+    batches = [(X[rows], y[rows]) for rows in net.batches]
+    model, loss = _build(net), _LOSSES[net.loss]
+    batch_loss = wrap(lambda x, target: loss(model(x), target))
+
+    def run(epochs: int) -> Outcome:
+        optimizer = _optimizer(net, _restart(net, model.train()))
+        with Stopwatch() as watch:
+            for x, target in batches * epochs:
+                optimizer.zero_grad()
+                batch_loss(x, target).backward()
+                optimizer.step()
+        return Outcome(watch.seconds, loss(model.eval()(X), y).item(), note)
+
+    for note in _each_thread_count():  # noqa: B007 (`run` reads it)
+        yield run
+
+
+def compiled(net: Net) -> Runs:
+    return fit(net, lambda function: torch.compile(function, dynamic=False))
+
+
+def predict(net: Net) -> Runs:
+    X, model = torch.from_numpy(net.data()[0]), _build(net).eval()
+    _restart(net, model)
+
+    def run(calls: int) -> Outcome:
+        with torch.no_grad(), Stopwatch() as watch:
+            for _ in range(calls):
+                output = model(X)
+        return Outcome(watch.seconds, output.mean().item(), note)
+
+    for note in _each_thread_count():  # noqa: B007
+        yield run

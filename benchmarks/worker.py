@@ -1,0 +1,83 @@
+"""Times one contender on one net, in this process: a job comes in, and a result goes out."""
+
+from __future__ import annotations
+
+import json
+import math
+import resource
+import sys
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from typing import Any
+
+from .contenders import Outcome, Run
+from .net import Net
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    contender: str  # "module.function" in `contenders`
+    net: Net
+    epochs: int | None = None  # None: a short check, then as many as fill the time
+    cold: bool = False  # only the first call counts, so each repeat needs a new process
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Job:
+        fields = json.loads(text)
+        net = Net(**fields["net"] | {"sizes": tuple(fields["net"]["sizes"])})
+        return cls(**fields | {"net": net})
+
+
+def _fill(run: Run, epochs: int, seconds: float) -> tuple[int, Outcome]:
+    """A number of epochs that takes about `seconds`, and its run."""
+    while (outcome := run(epochs)).seconds < 0.7 * seconds:
+        epochs = math.ceil(epochs * min(seconds / outcome.seconds, 1000))
+    return epochs, outcome
+
+
+def _time(job: Job, run: Run, seconds: float, repeats: int) -> Result:
+    steps = len(job.net.batches)
+    epochs = job.epochs or math.ceil(job.net.check_steps / steps)
+    first = run(epochs)
+    if job.cold:
+        outcomes = [first]
+    elif job.epochs:
+        outcomes = [run(epochs) for _ in range(repeats)]
+    else:
+        epochs, outcome = _fill(run, epochs, seconds)
+        outcomes = [outcome, *(run(epochs) for _ in range(repeats - 1))]
+    best = min(outcomes, key=lambda outcome: outcome.seconds)
+    return {
+        "step": best.seconds / (epochs * steps),
+        "call": best.seconds,
+        "first": first.seconds,
+        "loss": first.loss,
+        "epochs": epochs,
+        "note": best.note,
+    }
+
+
+def work(job: Job, seconds: float, repeats: int) -> Result:
+    module, function = job.contender.split(".")
+    results = []
+    for run in getattr(import_module(f"{__package__}.contenders.{module}"), function)(job.net):
+        results.append(_time(job, run, seconds, repeats))
+        if job.cold:
+            break
+    if not results:
+        return {"unable": True}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    return min(results, key=lambda result: result["step"]) | {
+        "first": results[0]["first"],  # later ways find the library warm
+        "memory": peak - sum(array.nbytes for array in job.net.data()),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(work(Job.from_json(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))))
