@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import ancestors
-from ..engine.context import thread
+from ..engine.context import thread, using
 from ..engine.ops.elementwise import where
 from ..engine.ops.indexing import checked_index
 from ..engine.value import Value
@@ -58,7 +58,8 @@ class BatchLoss:
         finally:
             context.batched = before
         if not self._checked:
-            self._check(prediction, target, loss)
+            with using(observer=None):  # not part of the step
+                self._check(prediction, target, loss)
             self._checked = True
         return loss
 

@@ -1,0 +1,232 @@
+"""Groups the graph's nodes into loop nests, so that most results never reach memory."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .graph import Index, Node, Shape, Terms, compose, identity
+from .lower import Lowered
+
+_MOST_NODES = 80  # in one kernel; bounds register pressure, and the depth of recursion here
+
+
+class Term(NamedTuple):
+    """One value in a loop nest, computed from earlier terms.
+
+    A load's or store's `detail` has, for each axis of its array, the Terms of the loop axes that
+    index it, or the number of the term that does. A reduction's holds its axes.
+    """
+
+    kind: Literal["literal", "load", "map", "reduce", "store"]
+    name: str
+    args: tuple[int, ...]
+    dtype: np.dtype[Any]
+    axes: tuple[int, ...]  # those that it varies along
+    detail: Any = None
+    slot: int = -1  # which of the kernel's arrays it reads or writes
+
+
+class Nest(NamedTuple):
+    """A kernel's loops, without its addresses: the steps of a recurrence share one."""
+
+    extents: tuple[int, ...]
+    outer: tuple[int, ...]  # the axes that no reduction runs along
+    terms: tuple[Term, ...]
+    shapes: tuple[Shape, ...]  # of its arrays
+
+    def beneath(self, *tops: int, into_reductions: bool = True) -> list[int]:
+        """The numbers of some terms and of all that they are computed from."""
+        found = set(tops)
+        for number in range(max(tops), -1, -1):
+            if number in found and (into_reductions or self.terms[number].kind != "reduce"):
+                found.update(self.terms[number].args)
+        return sorted(found)
+
+
+class Access(NamedTuple):
+    node: Node
+    origin: tuple[int, ...]  # the index when all loop axes are 0
+    writes: bool
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A loop nest, or with no `nest`, a call to NumPy."""
+
+    root: Node
+    position: int
+    shape: Shape
+    part: int = 0  # of a "place" node
+    stores: list[tuple[Node, Index]] = field(default_factory=list)
+    members: set[Node] = field(default_factory=set)
+    extents: list[int] = field(default_factory=list)
+    reductions: dict[tuple[Node, Index], Index] = field(default_factory=dict)
+    nest: Nest | None = None
+    accesses: list[Access] = field(default_factory=list)
+
+
+class _Use(NamedTuple):
+    kernel: Kernel
+    at: Index
+    repeats: int  # the length of the reduction that it is inside
+
+
+def fuse(lowered: Lowered) -> list[Kernel]:
+    """The kernels that compute the outputs, in an order of evaluation."""
+    uses: dict[Node, dict[_Use, None]] = defaultdict(dict)
+    in_memory = {lowered.result, *lowered.updates}
+    kernels: list[Kernel] = []
+
+    def include(node: Node, use: _Use) -> None:
+        """Compute `node` where it is used; its inputs are then used there."""
+        kernel, index, _ = use
+        kernel.members.add(node)
+        inputs = node.inputs
+        if node.kind == "view":
+            use = use._replace(at=compose(node.detail, index))
+        elif node.kind == "gather":
+            in_memory.add(inputs[0])
+            inputs = inputs[1:]
+        elif node.kind == "reduce":
+            reduced = inputs[0].shape[len(index) :]
+            inner = kernel.reductions[node, index] = index + identity(reduced, len(kernel.extents))
+            kernel.extents += reduced
+            use = _Use(kernel, inner, math.prod(reduced))
+        for source in inputs:
+            uses[source][use] = None
+
+    def start(node: Node, position: int, shape: Shape, part: int = 0) -> _Use:
+        kernels.append(Kernel(node, position, shape, part, extents=list(shape)))
+        return _Use(kernels[-1], identity(shape), 1)
+
+    for position, node in reversed(list(enumerate(lowered.graph.nodes))):
+        mine = list(uses.pop(node, ()))
+        if node.kind == "input" or not (mine or node in in_memory):
+            continue
+        if node.kind == "call":
+            start(node, position, ())
+            in_memory.update(node.inputs)
+        elif node.kind == "scatter":
+            use = start(node, position, node.inputs[0].shape)
+            for source in node.inputs:
+                uses[source][use] = None
+        elif node.kind == "place":
+            for part, source in reversed(list(enumerate(node.inputs))):
+                uses[source][start(node, position, source.shape, part)] = None
+        elif node not in in_memory and _worth_inlining(node, mine):
+            for use in mine:
+                include(node, use)
+        else:
+            use = _first_use_in_step(node, mine) or start(node, position, node.shape)
+            if node in in_memory or mine != [use]:
+                use.kernel.stores.append((node, use.at))
+            include(node, use)
+
+    kernels.reverse()
+    for kernel in kernels:
+        _Writer(kernel).write()
+    return kernels
+
+
+def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
+    """Whether computing it at each use repeats no work that matters."""
+    if node.kind in ("view", "literal"):
+        return True
+    if node.size == 1 and node.name in ("negative", "cast") and node.inputs[0].name != "negative":
+        return True
+    for kernel, _, repeats in uses:
+        if len(kernel.members) >= _MOST_NODES or (node.kind == "reduce" and repeats > 1):
+            return False
+    return sum(math.prod(use.kernel.shape) * use.repeats for use in uses) <= node.size
+
+
+def _first_use_in_step(node: Node, uses: list[_Use]) -> _Use | None:
+    """Its use in the first kernel to need it, if that kernel visits each element exactly once."""
+    if not uses:
+        return None
+    first = min(uses, key=lambda use: (use.kernel.position, use.kernel.part))
+    kernel = first.kernel
+    if sum(use.kernel is kernel for use in uses) > 1 or first.repeats > 1:
+        return None
+    if len(kernel.members) >= _MOST_NODES:
+        return None
+    visited = sorted((terms, n) for (_, terms), n in zip(first.at, node.shape, strict=True))
+    wanted = [(((axis, 1),), n) for axis, n in enumerate(kernel.shape) if n != 1]
+    return first if [entry for entry in visited if entry[1] != 1] == wanted else None
+
+
+class _Writer:
+    """Writes out a kernel's terms."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._terms: list[Term] = []
+        self._known: dict[tuple[Node, Index], int] = {}
+
+    def write(self) -> None:
+        kernel, root = self._kernel, self._kernel.root
+        if root.kind == "call":
+            kernel.accesses = [Access(node, (), node is root) for node in (*root.inputs, root)]
+            return
+        here = identity(kernel.shape)
+        stores: list[tuple[Node, str, int, list[int], Index]] = [
+            (node, "set", self._value(node, index), [], index) for node, index in kernel.stores
+        ]
+        if root.kind == "place":
+            value = self._value(root.inputs[kernel.part], here)
+            stores.append((root, root.name, value, [], root.detail[kernel.part]))
+        elif root.kind == "scatter":
+            value, *picks = (self._value(source, here) for source in root.inputs)
+            stores.append((root, root.name, value, picks, root.detail))
+        for node, name, value, picks, index in stores:
+            self._access("store", name, node, [value], picks, index)
+        outer = tuple(axis for axis, n in enumerate(kernel.shape) if n != 1)
+        shapes = tuple(access.node.shape for access in kernel.accesses)
+        kernel.nest = Nest(tuple(kernel.extents), outer, tuple(self._terms), shapes)
+
+    def _value(self, node: Node, index: Index) -> int:
+        if (node, index) not in self._known:
+            self._known[node, index] = self._compute(node, index)
+        return self._known[node, index]
+
+    def _compute(self, node: Node, index: Index) -> int:
+        if node not in self._kernel.members:
+            return self._access("load", "", node, [], [], index)
+        if node.kind == "view":
+            return self._value(node.inputs[0], compose(node.detail, index))
+        if node.kind == "gather":
+            picks = [self._value(source, index) for source in node.inputs[1:]]
+            return self._access("load", "", node.inputs[0], [], picks, compose(node.detail, index))
+        if node.kind == "reduce":
+            inner = self._kernel.reductions[node, index]
+            along = tuple(axis for _, terms in inner[len(index) :] for axis, _ in terms)
+            body = self._value(node.inputs[0], inner)
+            axes = tuple(axis for axis in self._terms[body].axes if axis not in along)
+            return self._add(Term("reduce", node.name, (body,), node.dtype, axes, along))
+        args = tuple(self._value(source, index) for source in node.inputs)
+        kind: Any = node.kind
+        detail = None if node.name == "positive" else node.detail
+        return self._add(Term(kind, node.name, args, node.dtype, self._axes(args), detail))
+
+    def _access(
+        self, kind: Any, name: str, node: Node, values: list[int], picks: list[int], index: Index
+    ) -> int:
+        accesses = self._kernel.accesses
+        origin = (0,) * len(picks) + tuple(constant for constant, _ in index)
+        accesses.append(Access(node, origin, kind == "store"))
+        detail: tuple[int | Terms, ...] = (*picks, *(terms for _, terms in index))
+        axes = self._axes(tuple(picks), *(axis for _, terms in index for axis, _ in terms))
+        args = (*values, *picks)
+        return self._add(Term(kind, name, args, node.dtype, axes, detail, len(accesses) - 1))
+
+    def _axes(self, args: tuple[int, ...], *more: int) -> tuple[int, ...]:
+        return tuple(sorted({*more, *(axis for arg in args for axis in self._terms[arg].axes)}))
+
+    def _add(self, term: Term) -> int:
+        self._terms.append(term)
+        return len(self._terms) - 1

@@ -1,0 +1,78 @@
+"""From IR text to machine code in memory."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Target(NamedTuple):
+    cpu: str
+    features: str
+    width: int  # of a vector, in bytes
+    registers: int
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+def host() -> Target:
+    """This processor, or with TINYGRAD_NN_VECTOR_BITS set, one with narrower vectors."""
+    bits = os.environ.get("TINYGRAD_NN_VECTOR_BITS", "512")
+    if bits not in ("128", "256", "512"):
+        raise ValueError(f"TINYGRAD_NN_VECTOR_BITS is 128, 256 or 512, not {bits!r}")
+    return _host(int(bits) // 8)
+
+
+@cache
+def _host(widest: int) -> Target:
+    llvm = _llvm()
+    features = llvm.get_host_cpu_features()
+    for name, width in (("avx512f", 64), ("avx", 32)):
+        if width > widest and name in features:
+            features[name] = False
+    width = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+    x86 = "sse2" in features
+    # A feature that is off must come last, to turn off all that builds on it.
+    flags = ",".join(sorted(("+" if on else "-") + name for name, on in features.items()))
+    return Target(llvm.get_host_cpu_name(), flags, width, 16 if x86 and width < 64 else 32)
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class MachineCode:
+    """A compiled module, which lives as long as this object."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        llvm = _llvm()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=target.cpu, features=target.features, opt=1, jit=True
+        )
+        self._context = llvm.create_context()
+        module = llvm.parse_assembly(text, self._context)
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))
+
+    def __del__(self) -> None:
+        self._engine = None  # before its context
+
+
+@cache
+def runtime(name: str) -> MachineCode:
+    """One of the fixed routines that lie beside this file."""
+    return MachineCode(Path(__file__).with_name(f"{name}.ll").read_text("utf-8"), host())

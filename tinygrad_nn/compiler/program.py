@@ -1,0 +1,258 @@
+"""Compiles a trace into one function, `double step(table, rows)`.
+
+`table` holds the addresses of everything that the step touches, and `rows` the batch's row
+numbers. The step returns its result, or NaN if an index check or a call to NumPy failed.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.arrays import INT
+from .arrange import Arrangement
+from .fuse import Kernel, fuse
+from .graph import Node, Shape
+from .ir import Builder, Vec
+from .jit import MachineCode, Target
+from .layout import LINE, Layout, padded_layout
+from .loops import Loops
+from .lower import COLUMN, ROWS, Column, lower
+from .memory import Address, transpose
+from .schedule import schedule
+from .trace import CONSTANT, LEAF, Trace
+
+# Places in the table. The columns follow, and then the leaves.
+WORK, TEAM, SHARE, CALLBACK, FAILED, ROWS_PLACE, FIRST_COLUMN = 0, 1, 2, 3, 4, 8, 16
+
+_WORTH_SHARING = 4000  # cycles; handing work to another core takes about a tenth of this
+_CACHED = 64
+
+
+class Region(NamedTuple):
+    """An array in the step's workspace."""
+
+    offset: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    layout: Layout
+
+
+class Program(NamedTuple):
+    code: MachineCode
+    work_bytes: int
+    leaves: dict[int, Layout]  # by their place in the trace; those that the step touches
+    constants: dict[int, Region]
+    calls: dict[int, list[Region]]  # by entry: the inputs, then the result
+    shared_cycles: float  # in one step, that several threads could divide
+
+
+_cache: OrderedDict[Any, Program] = OrderedDict()
+_compiling = threading.Lock()
+
+
+def compile_step(
+    trace: Trace,
+    columns: Sequence[Column],
+    leaves: Sequence[Layout | None],
+    target: Target,
+    exact: bool,
+) -> Program:
+    """The program for a trace's structure. `leaves` has the layouts that are settled already."""
+    key = trace.structure, tuple(columns), tuple(leaves), target, exact
+    with _compiling:
+        if key not in _cache:
+            _cache[key] = _Assembler(trace, columns, leaves, target, exact).program()
+            while len(_cache) > _CACHED:
+                _cache.popitem(last=False)
+        _cache.move_to_end(key)
+        return _cache[key]
+
+
+class _Assembler:
+    def __init__(
+        self,
+        trace: Trace,
+        columns: Sequence[Column],
+        leaves: Sequence[Layout | None],
+        target: Target,
+        exact: bool,
+    ) -> None:
+        self._target, self._exact, self._first_leaf = target, exact, FIRST_COLUMN + len(columns)
+        lowered = lower(trace, columns, exact)
+        self._result = lowered.result
+        self._kernels, in_place = schedule(fuse(lowered), lowered.updates)
+        fixed = {}
+        for node in lowered.graph.nodes:
+            if node.name == COLUMN:
+                fixed[node] = Layout(columns[node.detail].strides)
+            elif node.name == ROWS:
+                fixed[node] = Layout((1,))
+            elif node.name == LEAF and (layout := leaves[node.detail]) is not None:
+                fixed[node] = layout
+        self._arrangement = Arrangement(self._kernels, in_place, fixed, target, exact)
+
+        self._declarations: set[str] = set()
+        self._functions: dict[Any, tuple[str, str]] = {}  # what it does -> its name and text
+        self._step = self._builder()
+        self._regions: dict[tuple[Node, Layout], Region] = {}
+        self._work_bytes = 0
+        self._leaves: dict[int, Layout] = {}
+        self._calls: dict[int, list[Region]] = {}
+        self._shared_cycles = 0.0
+
+    def program(self) -> Program:
+        step = self._step
+        for kernel in self._kernels:
+            if kernel.nest is None:
+                self._call_numpy(kernel)
+            else:
+                self._run_nest(kernel)
+        result = Address(step, self._pointer(step, self._result), self._result.dtype, []).load(1)
+        failed = Address(step, self._place(step, FAILED), INT, []).load(1)
+        step.do(f"ret {failed.compare('==', 0).choose(result, np.nan).typed}")
+        rows = f"%rows.at = getelementptr ptr, ptr %table, i64 {ROWS_PLACE}"
+        step.lines.insert(1, f"{rows}\nstore ptr %rows, ptr %rows.at")
+        parts = [
+            *(text for _, text in self._functions.values()),
+            self._define("double @step(ptr %table, ptr %rows)", step),
+            *sorted(self._declarations),
+            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{8 * self._target.width}" }}',
+        ]
+        constants = {
+            node.detail: region
+            for (node, layout), region in self._regions.items()
+            if node.name == CONSTANT and layout == self._arrangement.layout(node)
+        }
+        code = MachineCode("\n".join(parts), self._target)
+        return Program(
+            code, self._work_bytes, self._leaves, constants, self._calls, self._shared_cycles
+        )
+
+    def _builder(self) -> Builder:
+        return Builder(self._declarations, contract=not self._exact)
+
+    def _define(self, signature: str, builder: Builder) -> str:
+        return "\n".join([f"define {signature} #0 {{", *builder.lines, "}"])
+
+    def _function(self, key: Any, parameters: list[str], emit: Callable[[Builder], None]) -> str:
+        """The name of a function, which is written once however many kernels use it."""
+        if key not in self._functions:
+            builder = self._builder()
+            emit(builder)
+            builder.do("ret void")
+            name = f"@kernel{len(self._functions)}"
+            signature = f"internal void {name}({', '.join(parameters)})"
+            self._functions[key] = name, self._define(signature, builder)
+        return self._functions[key][0]
+
+    def _region(self, node: Node, layout: Layout) -> Region:
+        if (node, layout) not in self._regions:
+            size = layout.elements * node.dtype.itemsize
+            alignment = LINE if size > 8 else 8
+            offset = -(-self._work_bytes // alignment) * alignment
+            self._regions[node, layout] = Region(offset, node.shape, node.dtype, layout)
+            self._work_bytes = offset + size
+        return self._regions[node, layout]
+
+    def _place(self, builder: Builder, place: int) -> str:
+        return builder.pure(f"getelementptr ptr, ptr %table, i64 {place}")
+
+    def _entry(self, builder: Builder, place: int) -> str:
+        return builder.pure(f"load ptr, ptr {self._place(builder, place)}")
+
+    def _pointer(
+        self, builder: Builder, node: Node, origin: Sequence[int] = (), twin: Layout | None = None
+    ) -> str:
+        layout, home = twin or self._arrangement.layout(node), self._arrangement.home(node)
+        offset = node.dtype.itemsize * sum(map(int.__mul__, origin, layout.strides))
+        if twin is None and home.name == LEAF:
+            self._leaves[home.detail] = layout
+            base = self._entry(builder, self._first_leaf + home.detail)
+        elif home.name == COLUMN:
+            base = self._entry(builder, FIRST_COLUMN + home.detail)
+        elif home.name == ROWS:
+            base = "%rows" if builder is self._step else self._entry(builder, ROWS_PLACE)
+        else:
+            base = self._entry(builder, WORK)
+            offset += self._region(node, layout).offset
+        return builder.pure(f"getelementptr i8, ptr {base}, i64 {offset}")
+
+    def _twin(self, node: Node, minor: int) -> Layout:
+        """A transposed copy of an array, made before its first use."""
+        old = self._arrangement.layout(node)
+        new = padded_layout(node.shape, node.dtype, minor, self._target.width)
+        if (node, new) not in self._regions:
+            job = (
+                node.shape,
+                node.dtype,
+                old,
+                new,
+                self._target.width // max(node.dtype.itemsize, 4),
+            )
+            name = self._function(job, ["ptr %p0", "ptr %p1"], lambda b: transpose(b, *job))
+            source, copy = self._pointer(self._step, node), self._pointer(self._step, node, (), new)
+            self._step.do(f"call void {name}(ptr {source}, ptr {copy})")
+        return new
+
+    def _call_numpy(self, kernel: Kernel) -> None:
+        step, regions = self._step, []
+        for node, _, _ in kernel.accesses:
+            regions.append(self._region(node, self._arrangement.layout(node)))
+        self._calls[kernel.root.detail] = regions
+        # The flag is raised first: an interrupted callback cannot report anything.
+        flag = Address(step, self._place(step, FAILED), INT, [])
+        for action in (f"call void {self._entry(step, CALLBACK)}(i64 {kernel.root.detail})", None):
+            with step.when(flag.load(1) > 0):
+                step.do(f"ret {step.constant(np.nan, self._result.dtype).typed}")
+                step.start_block(step.name())
+            if action is not None:
+                flag.store(step.constant(1, INT))
+                step.do(action)
+
+    def _run_nest(self, kernel: Kernel) -> None:
+        assert kernel.nest is not None
+        step, tiling = self._step, self._arrangement.tiling(kernel)
+        accesses = kernel.accesses
+        twins = {slot: self._twin(accesses[slot].node, minor) for slot, minor in tiling.twins}
+        layouts = tuple(
+            twins.get(i) or self._arrangement.layout(a.node) for i, a in enumerate(accesses)
+        )
+        if kernel.root.kind in ("place", "scatter") and kernel.root.name == "add":
+            size = self._arrangement.layout(kernel.root).elements * kernel.root.dtype.itemsize
+            zeros = ("ptr", self._pointer(step, kernel.root)), ("i8", "0"), ("i64", str(size))
+            step.do(step.call("void", "llvm.memset.p0.i64", *zeros, ("i1", "false")))
+
+        loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
+        shared = tiling.cycles > _WORTH_SHARING and loops.shares() > 1
+        parameters = [f"ptr %p{slot}" for slot in range(len(accesses))] + ["ptr %failed"]
+
+        def span(builder: Builder) -> tuple[Vec, Vec] | None:
+            return (Vec(builder, "%from", INT, 1), Vec(builder, "%to", INT, 1)) if shared else None
+
+        bounds = ["i64 %from", "i64 %to"] if shared else []
+        key = kernel.nest, layouts, tiling
+        name = self._function(key, parameters + bounds, lambda b: loops.emit(b, span(b)))
+
+        def call(builder: Builder) -> None:
+            pointers = [
+                self._pointer(builder, node, origin, twins.get(slot))
+                for slot, (node, origin, _) in enumerate(accesses)
+            ]
+            arguments = [f"ptr {p}" for p in (*pointers, self._place(builder, FAILED))] + bounds
+            builder.do(f"call void {name}({', '.join(arguments)})")
+
+        if not shared:
+            return call(step)
+        self._shared_cycles += tiling.cycles
+        piece = self._function(kernel, ["ptr %table", *bounds], call)
+        team = Address(step, self._place(step, TEAM), INT, []).load(1)
+        with step.when(team.compare("==", 0)):
+            step.do(f"call void {piece}(ptr %table, i64 0, i64 {loops.shares()})")
+        with step.when(~team.compare("==", 0)):
+            job = f"ptr {piece}, ptr %table, i64 {loops.shares()}, i64 {int(tiling.cycles)}"
+            step.do(f"call void {self._entry(step, SHARE)}(ptr {self._entry(step, TEAM)}, {job})")

@@ -1,0 +1,177 @@
+"""A fingerprint of the Python state that a step can reach, to catch a step that changes it."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import random
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from ..engine.value import Value
+
+_PLAIN = (type(None), bool, int, str, bytes)
+_LONG = 1000  # entries; a longer container is data, and only its own entries are watched
+_ARRAY_SAMPLE = 1 << 18  # elements
+# Their globals and classes hold nothing of the user's; their instances and closures may.
+_LIBRARIES = (sys.stdlib_module_names - {"__main__"}) | {"numpy", "pandas", "scipy", "tinygrad_nn"}
+
+# (holder's path, step to the member), joined only when something has to be named.
+Path = tuple[Any, str]
+
+
+class Fingerprint:
+    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
+        generators = {"np.random": np.random.get_state(legacy=False), "random": random.getstate()}
+        self._marks: list[tuple[Path, Any]] = [
+            ((None, f"the global generator of {name}"), _state_mark(state))
+            for name, state in generators.items()
+        ]
+        self._seen: dict[int, Any] = {}  # holds each object, so that no other takes its id
+        pending: deque[tuple[Path, Any]] = deque(((None, k), root) for k, root in roots)
+        while pending:
+            path, thing = pending.popleft()
+            if isinstance(thing, _PLAIN):
+                self._marks.append((path, thing))
+            elif isinstance(thing, float | np.generic):
+                self._marks.append((path, repr(thing)))
+            elif id(thing) in self._seen:
+                self._marks.append((path, id(thing)))
+            else:
+                self._seen[id(thing)] = thing
+                self._marks.append((path, _mark(thing)))
+                pending.extend(((path, step), member) for step, member in _members(thing))
+
+    def change(self, later: Fingerprint) -> str | None:
+        """The name of the first thing that differs."""
+        for (path, mark), (_, later_mark) in zip(self._marks, later._marks, strict=False):
+            if mark != later_mark:
+                return _name(path)
+        return None
+
+
+def _name(path: Path | None) -> str:
+    steps = []
+    while path is not None:
+        path, step = path
+        steps.append(step)
+        if step[0] not in ".[":  # a variable has a name of its own
+            break
+    return "".join(reversed(steps))
+
+
+def _state_mark(state: Any) -> Any:
+    if isinstance(state, dict):
+        return tuple(map(_state_mark, state.values()))
+    return state.tobytes() if isinstance(state, np.ndarray) else state
+
+
+def _mark(thing: Any) -> Any:
+    """What can change about an object itself, apart from its members."""
+    if isinstance(thing, Value):
+        return id(thing), thing._tracked
+    if isinstance(thing, np.ndarray):
+        sample = thing.flat[:: thing.size // _ARRAY_SAMPLE + 1]
+        return thing.shape, zlib.crc32(sample.tobytes())
+    if isinstance(thing, np.random.Generator):
+        return _state_mark(thing.bit_generator.state)
+    if isinstance(thing, np.random.RandomState):
+        return _state_mark(thing.get_state(legacy=False))
+    if isinstance(thing, random.Random):
+        return object() if isinstance(thing, random.SystemRandom) else thing.getstate()
+    if isinstance(thing, dict | list | tuple | set | deque):
+        entries = thing.values() if isinstance(thing, dict) else thing
+        return len(thing), hash(tuple(map(id, entries))) if len(thing) > _LONG else None
+    if isinstance(thing, GeneratorType):
+        return thing.gi_frame and thing.gi_frame.f_lasti
+    if isinstance(thing, Iterator):
+        return repr(thing), operator.length_hint(thing)
+    return type(thing), len(getattr(thing, "__dict__", ()))
+
+
+def _members(thing: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(thing, Value | np.ndarray | ModuleType):
+        return
+    if isinstance(thing, dict | list | tuple | set | deque):
+        if len(thing) <= _LONG:
+            entries = thing.items() if isinstance(thing, dict) else enumerate(thing)
+            yield from [(f"[{key!r}]", entry) for key, entry in entries]
+    elif isinstance(thing, FunctionType):
+        yield from _variables(thing)
+    elif isinstance(thing, MethodType | BuiltinMethodType | staticmethod | classmethod | property):
+        for name in ("__self__", "__func__", "fget"):
+            yield f".{name}", getattr(thing, name, None)
+    elif isinstance(thing, partial):
+        yield from ((".func", thing.func), (".args", thing.args), (".keywords", thing.keywords))
+    elif isinstance(thing, GeneratorType):
+        yield from list(thing.gi_frame.f_locals.items()) if thing.gi_frame else ()
+    elif isinstance(thing, type):
+        for base in filter(_is_users, thing.__mro__):
+            for name, member in list(vars(base).items()):
+                if name != "__init__" and (callable(member) or not name.startswith("__")):
+                    yield f"{base.__name__}.{name}", member
+    elif type(thing).__module__ != "logging":  # a logger reaches every stream and other logger
+        yield from _attributes(thing)
+
+
+def _attributes(thing: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(thing)
+    yield from [(f".{name}", member) for name, member in getattr(thing, "__dict__", {}).items()]
+    if hasattr(kind, "__slots__"):
+        for base in kind.__mro__:
+            for name, slot in vars(base).items():
+                if isinstance(slot, MemberDescriptorType):
+                    yield f".{name}", getattr(thing, name, None)
+    if _is_users(kind):
+        yield kind.__name__, kind
+
+
+def _is_users(definition: Any) -> bool:
+    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """A function's closure, defaults and attributes, and the globals that its code names."""
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # not yet bound
+            yield name, None
+    if not _is_users(function):
+        return
+    yield ".__defaults__", function.__defaults__
+    yield ".__kwdefaults__", function.__kwdefaults__
+    yield f"{function.__name__}.__dict__", function.__dict__
+    variables, attributes = _names(code)
+    for name in variables:
+        yield name, (found := function.__globals__.get(name))
+        if isinstance(found, ModuleType) and found.__name__.split(".")[0] not in _LIBRARIES:
+            yield from ((f"{name}.{a}", vars(found)[a]) for a in attributes if a in vars(found))
+
+
+@lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The global variables that code names, and all its names; nested functions' too."""
+    variables = [i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")]
+    names = list(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            variables += _names(inner)[0]
+            names += _names(inner)[1]
+    return tuple(dict.fromkeys(variables)), tuple(dict.fromkeys(names))

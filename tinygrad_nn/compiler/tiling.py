@@ -1,0 +1,214 @@
+"""Chooses, by estimated cycles, how one loop nest maps onto vector registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from .functions import FUNCTIONS
+from .fuse import Nest, Term
+from .graph import Shape
+from .jit import Target
+from .layout import Layout, lanes_for
+
+_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
+
+
+class Tiling(NamedTuple):
+    """A tile of the output is `rows` along one axis by `vectors` of `width` lanes along another.
+
+    A reduction keeps the whole tile in registers. Its vectors lie along the tile's lanes, or if
+    `across` is set, along the reduced axis, and are then summed across.
+    """
+
+    cycles: float
+    lane: int | None
+    width: int
+    vectors: int
+    row: int | None
+    rows: int
+    across: bool
+    twins: tuple[tuple[int, int], ...] = ()  # (slot, minor axis) of arrays to transpose first
+
+
+def stride_along(nest: Nest, term: Term, layout: Layout, axis: int | None) -> int | None:
+    """How far a load or store moves with `axis`, or None if the data decide."""
+    total = 0
+    for entry, stride in zip(term.detail, layout.strides, strict=True):
+        if not isinstance(entry, int):
+            total += sum(stride * coefficient for a, coefficient in entry if a == axis)
+        elif axis in nest.terms[entry].axes:
+            return None
+    return total
+
+
+def array_axis(term: Term, axis: int | None) -> int | None:
+    """The one axis of its array that a load or store steps through, one by one, with `axis`."""
+    found = [
+        (i, coefficient)
+        for i, entry in enumerate(term.detail)
+        if not isinstance(entry, int)
+        for a, coefficient in entry
+        if a == axis
+    ]
+    return found[0][0] if len(found) == 1 and found[0][1] == 1 else None
+
+
+def sum_axis(nest: Nest, reduction: Term, layouts: tuple[Layout, ...]) -> int:
+    """The reduced axis that is best for the innermost loop."""
+    loads = [
+        t for t in map(nest.terms.__getitem__, nest.beneath(*reduction.args)) if t.kind == "load"
+    ]
+
+    def awkwardness(axis: int) -> tuple[int, int]:
+        strides = [stride_along(nest, load, layouts[load.slot], axis) for load in loads]
+        return sum(stride not in (0, 1) for stride in strides), -nest.extents[axis]
+
+    axis: int = min(reduction.detail, key=awkwardness)
+    return axis
+
+
+def ways(accumulators: int, steps: int) -> int:
+    """Into how many partial sums to split each of too few sums."""
+    return max(1, min(_IN_FLIGHT // accumulators, steps // 3, 4))
+
+
+def full_width(term: Term, target: Target) -> int:
+    return target.width // max(term.dtype.itemsize, 4)
+
+
+def transposing_cycles(shape: Shape, old: int, new: int, width: int) -> float:
+    side = max(lanes_for(shape[old], width), lanes_for(shape[new], width))
+    blocks = math.prod(-(-n // side) if i in (old, new) else n for i, n in enumerate(shape))
+    return 20 + blocks * side * (math.log2(side) / 2 + 1.5)
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(nest: Nest, layouts: tuple[Layout, ...], target: Target, exact: bool) -> Tiling:
+    estimate = _Estimate(nest, layouts, target)
+    return min(map(estimate.priced, estimate.candidates(exact)), key=lambda tiling: tiling.cycles)
+
+
+def _even(count: int, most: int) -> int:
+    """A tile size up to `most` that wastes little of the last tile."""
+    sizes = range(min(most, count), (min(most, count) + 1) // 2 - 1, -1)
+    return min(
+        sizes, key=lambda size: -(-count // size) * (size + 0.4) * (1.1 if count % size else 1)
+    )
+
+
+class _Estimate:
+    def __init__(self, nest: Nest, layouts: tuple[Layout, ...], target: Target) -> None:
+        self.nest, self.layouts, self.target = nest, layouts, target
+        terms = nest.terms
+        self.reductions = {
+            term: [terms[i] for i in nest.beneath(*term.args)]
+            for term in terms
+            if term.kind == "reduce"
+        }
+        stores = [i for i, term in enumerate(terms) if term.kind == "store"]
+        self.epilogue = [terms[i] for i in nest.beneath(*stores, into_reductions=False)]
+        typical = [t for t in self.reductions or terms if t.dtype.kind == "f" and t.axes]
+        self.width = max(full_width(term, target) for term in typical or terms)
+
+    def candidates(self, exact: bool) -> Iterator[Tiling]:
+        nest = self.nest
+        scatters = [t for t in nest.terms if t.kind == "store" and len(t.args) > 1]
+        # Lanes that the data might send to the same place would overwrite each other.
+        barred = {axis for t in scatters for pick in t.args[1:] for axis in nest.terms[pick].axes}
+        lanes: list[int | None] = [axis for axis in nest.outer if axis not in barred]
+        budget = self.target.registers * 3 // 4
+        for lane in lanes or [None]:
+            extent = 1 if lane is None else nest.extents[lane]
+            width = lanes_for(extent, self.width)
+            count = -(-extent // width)
+            row = self._row(lane)
+            if row is None:
+                vectors = _even(count, _IN_FLIGHT) if self.reductions else 1
+                yield Tiling(0, lane, width, vectors, None, 1, False)
+            else:
+                height = nest.extents[row]
+                vectors = _even(count, max(budget // 6, min(_IN_FLIGHT, budget // height - 1)))
+                rows = _even(height, min(budget // vectors, 12))
+                yield Tiling(0, lane, width, vectors, row, rows, False)
+            if self.reductions and not exact:
+                yield Tiling(0, lane, min(width, budget // 3), 1, None, 1, True)
+                if row is not None:
+                    width = min(width, 4)
+                    rows = _even(nest.extents[row], min(budget // width - (budget < 24), 8))
+                    yield Tiling(0, lane, width, 1, row, rows, True)
+
+    def _row(self, lane: int | None) -> int | None:
+        """The longest axis along which a reduction can reuse a vector that it has loaded."""
+        loads = [t for body in self.reductions.values() for t in body if t.kind == "load"]
+        reusing = [
+            axis
+            for axis in self.nest.outer
+            if axis != lane and any(lane in t.axes and axis not in t.axes for t in loads)
+        ]
+        return max(reusing, key=self.nest.extents.__getitem__, default=None)
+
+    def priced(self, tiling: Tiling) -> Tiling:
+        extents = self.nest.extents
+        self._twins: dict[int, tuple[int, float]] = {}
+        steps = {tiling.lane: tiling.width * tiling.vectors, tiling.row: tiling.rows}
+        tiles = math.prod(-(-extents[axis] // steps.get(axis, 1)) for axis in self.nest.outer)
+        points = tiles * tiling.vectors * tiling.rows
+        cycles = points * 0.5
+        for term in self.epilogue:
+            runs = points if term.axes else 1
+            cycles += runs * self._unit(term, tiling.lane, tiling.width, runs)
+        for reduction, body in self.reductions.items():
+            cycles += tiles * self._tile_cycles(reduction, body, tiling, tiles) + 20 * tiling.across
+        cycles += sum(cost for _, cost in self._twins.values())
+        twins = tuple((slot, minor) for slot, (minor, _) in self._twins.items())
+        return tiling._replace(cycles=cycles, twins=twins)
+
+    def _tile_cycles(self, reduction: Term, body: list[Term], tiling: Tiling, tiles: int) -> float:
+        extents = self.nest.extents
+        steps = math.prod(extents[axis] for axis in reduction.detail)
+        lane, width, columns, finish = tiling.lane, tiling.width, tiling.vectors, 0.0
+        if tiling.across:
+            lane, columns = sum_axis(self.nest, reduction, self.layouts), tiling.width
+            width = lanes_for(extents[lane], full_width(reduction, self.target))
+            steps = steps // extents[lane] * -(-extents[lane] // width)
+            finish = tiling.rows * 1.5 * (columns + math.log2(width))
+        sums = columns * tiling.rows
+        memory, arithmetic = 0.0, 0.5 * sums
+        for term in body:
+            if term is body[-1] and (term.name, reduction.name) == ("multiply", "add"):
+                continue
+            copies = (columns if tiling.lane in term.axes else 1) * (
+                tiling.rows if tiling.row in term.axes else 1
+            )
+            cycles = copies * self._unit(term, lane, width, copies * steps * tiles)
+            if term.kind == "load":
+                memory += 1.3 * cycles
+            else:
+                arithmetic += cycles
+        return steps * max(memory, arithmetic, 4 / ways(sums, steps)) + finish + 3
+
+    def _unit(self, term: Term, lane: int | None, width: int, runs: int) -> float:
+        """The cycles of one of the `runs` evaluations of a term."""
+        if term.kind == "map":
+            cycles = FUNCTIONS[term.name].cycles if term.name in FUNCTIONS else 1
+            lanes = width if lane in term.axes else 1
+            return cycles * lanes / self.width if cycles > 100 else cycles
+        if term.slot < 0:
+            return 0
+        layout = self.layouts[term.slot]
+        plain = {"": 0.5, "set": 1, "add": 2}[term.name]
+        stride = stride_along(self.nest, term, layout, lane)
+        if stride in (0, 1):
+            return plain
+        scattered = plain * (4 + 3 * width)
+        minor = array_axis(term, lane)
+        if term.kind == "load" and stride and minor is not None and layout.minor is not None:
+            shape = self.nest.shapes[term.slot]
+            cost = transposing_cycles(shape, layout.minor, minor, full_width(term, self.target))
+            if cost + runs * plain < runs * scattered:
+                self._twins[term.slot] = minor, cost
+                return plain
+        return scattered

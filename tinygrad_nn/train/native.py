@@ -1,0 +1,92 @@
+"""Keeps compiled steps true to the Python that they came from."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+
+from ..compiler.batches import Batches
+from ..compiler.machine import Machine, Routine
+from ..compiler.team import Crew
+from ..compiler.trace import Trace
+from ..engine.value import Value
+from .task import Task
+
+_SLICE = 0.05  # seconds between returns to Python, for Ctrl-C and the progress bar
+_WORTH_A_TEAM = 1e6  # cycles in one call; starting a thread takes about a third of this
+
+
+class NativeTask:
+    """The routines of one task, by batch size, and how far each can be trusted.
+
+    A routine is trusted once two traces in a row agree, until user code runs or a spot check falls
+    due. Until then it is good for the one step that was just traced.
+    """
+
+    def __init__(self, task: Task, machine: Machine, finite: Collection[Value]) -> None:
+        self._task, self._machine, self._finite = task, machine, finite
+        self._routines: dict[int, Routine] = {}
+        self._trusted: set[int] = set()
+        self._proven = False
+        self._user_code_ran: set[int] = set()
+        self._crew: Crew | None = None
+        self._seconds_a_step = 0.0
+        self._check_every, self._check_due = 0.1, time.monotonic() + 0.1
+
+    def distrust(self) -> None:
+        self._trusted.clear()
+        self._user_code_ran = set(self._routines)
+
+    def trusted_steps(self, step: int, most: int) -> int:
+        """How many steps from `step` can run with no new trace."""
+        task, now = self._task, time.monotonic()
+        if now > self._check_due:
+            self._trusted.discard(task.batch_size)
+            self._check_every = min(2 * self._check_every, 2.0)
+            self._check_due = now + self._check_every
+        whole, last = divmod(len(task.rows), task.batch_size)
+        step %= task.steps
+        if task.batch_size not in self._trusted:
+            return int(step == whole and last in self._trusted)
+        return most if not last or last in self._trusted else min(most, whole - step)
+
+    def accept(self, trace: Trace, size: int, fixed_batch: bool) -> str | None:
+        """Take a new trace of a batch of `size` rows, or say why it shows that none will do."""
+        routine = self._routines.get(size)
+        if routine is not None and size not in self._user_code_ran:
+            if (difference := routine.trace.difference(trace)) is not None:
+                return difference
+            self._proven = True
+        self._user_code_ran.discard(size)
+        if routine is not None and routine.fits(trace):
+            routine.retraced(trace)
+        else:
+            self._proven &= routine is None
+            columns = () if fixed_batch else self._task.columns
+            self._routines[size] = Routine(self._machine, trace, columns)
+        if self._proven:
+            self._trusted.add(size)
+        return None
+
+    def run(self, batches: Batches, first: int, most: int) -> tuple[int, int]:
+        """Run for one slice of time; return the steps tried, and those taken (0 on failure)."""
+        task = self._task
+        count = min(most, max(1, int(_SLICE / self._seconds_a_step)) if self._seconds_a_step else 1)
+        whole, last = divmod(len(task.rows), task.batch_size)
+        step = first % task.steps
+        sizes = [task.batch_size] if step < whole or count > 1 else []
+        if last and step + count > whole:
+            sizes.append(last)
+        routines = [self._routines[size] for size in sizes]
+        crew = None
+        if routines[0].program.shared_cycles * count > _WORTH_A_TEAM:
+            crew = self._crew = self._crew or Crew()
+        threads = 1 if crew is None else crew.threads()
+
+        started = time.perf_counter()
+        taken = self._machine.run(routines, batches, first, count, self._finite, threads)
+        if taken:
+            self._seconds_a_step = (time.perf_counter() - started) / taken
+            if crew is not None:
+                crew.measured(threads, self._seconds_a_step)
+        return count, taken
