@@ -1,0 +1,174 @@
+"""Checkpoints: a model's leaves and an optimizer's state in one safetensors file."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ..engine.arrays import Array
+from ..engine.value import Value, constant, peek
+from ..nn.module import Module, checked_state
+from ..optim import Optimizer
+from .files import PathLike, write_atomically
+
+FORMAT = "tinygrad_nn"
+VERSION = 1
+_OPTIMIZER = "optimizer/"  # starts the names of its tensors, as no attribute's name can
+
+
+def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Write the model's state and column names, and the optimizer's state if one is given.
+
+    A save that fails or is killed leaves the old file whole.
+    """
+    _check_arguments(model, optimizer)
+    tensors = model.state_dict()
+    metadata = {"format": FORMAT, "version": str(VERSION), "columns": json.dumps(model.columns)}
+    if optimizer is not None:
+        names = _parameter_names(model, optimizer)
+        tensors |= {key: peek(leaf) for key, leaf in _moments(optimizer, names).items()}
+        description = {
+            "kind": type(optimizer).__name__,
+            "lr": optimizer.lr,
+            "settings": {name: kept for name, kept in vars(optimizer).items() if _is_plain(kept)},
+            "parameters": names,
+        }
+        metadata["optimizer"] = json.dumps(description, default=lambda number: number.item())
+    tensors = {key: np.asarray(array, order="C") for key, array in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+
+def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Put a checkpoint into `model`, and into `optimizer` if one is given.
+
+    All of it loads, or a ValueError names the cause and nothing changes.
+    """
+    _check_arguments(model, optimizer)
+    tensors, columns, description = _read(path)
+    moments = {key: tensors.pop(key) for key in list(tensors) if key.startswith(_OPTIMIZER)}
+    try:
+        arrays = _checked(dict(model.named_leaves()), tensors)
+        if optimizer is not None:
+            restored = _restored(
+                optimizer, _parameter_names(model, optimizer), description, moments
+            )
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    for leaf, array in arrays.items():
+        leaf.assign(array)
+    model.columns = columns
+    if optimizer is not None:
+        vars(optimizer).update(vars(restored))
+
+
+def _check_arguments(model: object, optimizer: object) -> None:
+    if not isinstance(model, Module) or not isinstance(optimizer, Optimizer | None):
+        raise TypeError(
+            "the arguments are a path, an nn.Module and optionally an optimizer; found "
+            f"{type(model).__name__} for the model and {type(optimizer).__name__} for the optimizer"
+        )
+
+
+def _is_plain(setting: Any) -> bool:
+    if isinstance(setting, tuple | list):
+        return all(map(_is_plain, setting))
+    return isinstance(setting, int | float | str | np.number | np.bool_ | None)
+
+
+def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
+    paths = {leaf: path for path, leaf in model.named_leaves()}
+    if strangers := sum(parameter not in paths for parameter in optimizer.params):
+        raise ValueError(
+            f"{strangers} of the optimizer's {len(optimizer.params)} parameters are not in the "
+            "model; make the optimizer from this model's parameters()"
+        )
+    return [paths[parameter] for parameter in optimizer.params]
+
+
+def _moments(optimizer: Optimizer, names: list[str]) -> dict[str, Value]:
+    return {
+        f"{_OPTIMIZER}{name}/{slot}": kept[slot]
+        for name, kept in zip(names, optimizer.state(), strict=True)
+        for slot in optimizer.slots()
+    }
+
+
+def _checked(leaves: Mapping[str, Value], tensors: Mapping[str, Array]) -> dict[Value, Array]:
+    for key, leaf in leaves.items():
+        if (array := tensors.get(key)) is None or array.shape != leaf.shape:
+            continue  # `checked_state` names these
+        if array.dtype.kind != leaf.dtype.kind:
+            raise ValueError(f"{key} is {array.dtype} in the file, but {leaf.dtype} in the model")
+        if not np.can_cast(array.dtype, leaf.dtype):
+            raise ValueError(
+                f"{key} is {array.dtype} in the file and would lose precision as {leaf.dtype}; "
+                f"load it into a {array.dtype} model, then call model.astype(np.{leaf.dtype})"
+            )
+    return checked_state(leaves, tensors)
+
+
+def _restored(
+    optimizer: Optimizer, names: list[str], description: Any, moments: Mapping[str, Array]
+) -> Optimizer:
+    """A copy of `optimizer` as the file has it. The original stays as it is."""
+    if description is None:
+        raise ValueError("it was saved without an optimizer")
+    restored = copy.copy(optimizer)
+    restored.rate, restored._state = constant(np.float64(0)), [{} for _ in names]
+    try:
+        if (kind := description["kind"]) != type(optimizer).__name__:
+            raise ValueError(f"its optimizer is {kind}, not {type(optimizer).__name__}")
+        if sorted(held := description["parameters"]) != sorted(names):
+            raise ValueError(f"its optimizer holds the parameters {held}, but this one {names}")
+        for name, setting in description["settings"].items():
+            if not _is_plain(current := vars(optimizer).get(name, NotImplemented)):
+                raise ValueError(f"its optimizer has the setting {name!r}, which this one lacks")
+            setattr(restored, name, tuple(setting) if isinstance(current, tuple) else setting)
+        restored.lr = description["lr"]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"its description of the optimizer is damaged ({error!r})") from None
+    for leaf, array in _checked(_moments(restored, names), moments).items():
+        leaf.assign(array)
+    return restored
+
+
+def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any]:
+    """The tensors, the column names and the optimizer's description."""
+    with open(path, "rb") as raw:
+        start = raw.read(9)  # the header's length, then its opening brace
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata)
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        columns = json.loads(metadata.get("columns", "null"))
+        if not isinstance(columns, list | None):
+            raise TypeError("the column names are not a list")
+        return tensors, columns, json.loads(metadata.get("optimizer", "null"))
+    except safetensors.SafetensorError as error:
+        causes = {b"{": "truncated or damaged", b"": "truncated, or not a checkpoint"}
+        cause = causes.get(start[8:], "not a checkpoint: it is not a safetensors file")
+        raise ValueError(f"{path} is {cause} ({error})") from None
+    except (json.JSONDecodeError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error})") from None
+
+
+def _check_format(path: PathLike, metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise ValueError(
+            f"{path} is a safetensors file, but not a {FORMAT} checkpoint; for plain tensors use "
+            "model.load_state_dict(safetensors.numpy.load_file(path))"
+        )
+    version = metadata.get("version", "")
+    if version.isdecimal() and int(version) > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, newer than the version {VERSION} that this "
+            "release reads; upgrade tinygrad-nn"
+        )
+    if version != str(VERSION):
+        raise ValueError(f"{path} is damaged: its format version is {version!r}")
