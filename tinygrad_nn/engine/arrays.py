@@ -59,7 +59,9 @@ def snapshot(array: Array, dtype: np.dtype[Any]) -> Any:
     earlier = _snapshots.get(id(array))
     if earlier is not None and same_bits(earlier, array.astype(dtype, copy=False)):
         return earlier
-    _snapshots[id(array)] = copy = array.astype(dtype)
+    copy = array.astype(dtype)
+    copy.flags.writeable = False  # so that `.data` never lends out what may yet be shared
+    _snapshots[id(array)] = copy
     return copy
 
 

@@ -10,12 +10,16 @@ import numpy as np
 
 from .context import thread, using
 from .ops.elementwise import GUARD, IDENTITY
+from .ops.indexing import ADD_IN_PLACE
+from .ops.reductions import MAX, MIN, SUM, with_axes_kept
 from .value import NO_PARAMS, Value, as_value, compute, constant, peek, record
 
 # (node, input position, the node's gradient, the share for that input) -> the share to send
 Intercept = Callable[[Value, int, Any, Any], Any]
 
 _by_serial = attrgetter("serial")
+_COMPUTING = ("elementwise", "reduction", "opaque")  # the families whose rules can make a NaN
+_COPYING = (SUM, MAX, MIN)  # except these
 
 
 def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int = 0) -> list[Value]:
@@ -83,12 +87,22 @@ def backpropagate(
         intercept = observer.propagated
     order = ancestors([root], tracked_only=True) if within is None else within
     gradients = {root: seed}
+    owned: dict[Value, Any] = {}  # the gradients that no other node shares
     past_selection = False
     for node in sorted(order, key=_by_serial, reverse=True):
         op = node.op
         if op is None or (g := gradients.get(node)) is None:
             continue
         saved, params, rules = node._saved, node.params, op.rules
+        guarded = op.singular or (past_selection and op.family in _COMPUTING and op not in _COPYING)
+        past_selection = past_selection or op.selects
+        if op.selects and op in ADD_IN_PLACE and not symbolic and intercept is None:
+            source = node.inputs[0]
+            if source in gradients:  # not its first use
+                if gradients[source] is not owned.get(source):
+                    gradients[source] = owned[source] = np.array(gradients[source])
+                ADD_IN_PLACE[op](gradients[source], g, *saved[1:], **params)
+                continue
         if symbolic:
             arguments = (g, node, *map(_as_it_was, node.inputs, saved))
         else:
@@ -96,8 +110,6 @@ def backpropagate(
         if callable(rules):
             rules = tuple(_given(share) for share in rules(*arguments, **params))
             arguments, params = (), NO_PARAMS
-        guarded = op.singular or (past_selection and op.family == "elementwise")
-        past_selection = past_selection or op.selects
 
         position = -1
         for source, rule in zip(node.inputs, rules, strict=False):
@@ -106,7 +118,7 @@ def backpropagate(
                 continue
             share = rule(*arguments, **params) if params else rule(*arguments)
             if guarded and share is not g:
-                share = compute(GUARD, g, share)
+                share = _unpoisoned(node, g, share)
             like = saved[position]
             if share.shape != like.shape or share.dtype is not like.dtype:
                 share = unbroadcast(share, like)
@@ -125,6 +137,18 @@ def unbroadcast(gradient: Any, like: Any) -> Any:
         stretched = tuple(i for i, n in enumerate(like.shape) if n != gradient.shape[i])
         gradient = gradient.sum(axis=stretched, keepdims=True)
     return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)
+
+
+def _unpoisoned(node: Value, g: Any, share: Any) -> Any:
+    """`share` without the NaN that an element with no gradient made of 0 · NaN."""
+    assert node.op is not None
+    if not isinstance(share, Value) and not np.isnan(share).any():
+        return share
+    if node.op.family == "reduction":
+        g = with_axes_kept(g, share, node.params["axis"])
+    elif node.op.family == "opaque" and g.shape != share.shape:
+        return share
+    return compute(GUARD, g, share)
 
 
 def _given(share: Any) -> Callable[[], Any]:

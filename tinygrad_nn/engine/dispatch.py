@@ -19,11 +19,14 @@ NUMPY: dict[Any, Callable[..., Any]] = {
 }
 
 
+_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
+
+
 def _like(make: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, *args, **kwargs: make(np.empty(x.shape, x.dtype), *args, **kwargs)
 
 
-NUMPY.update({make: _like(make) for make in (np.zeros_like, np.ones_like, np.full_like)})
+NUMPY.update({make: _like(make) for make in _LIKE})
 
 
 def offer(*numpy: Any, method: bool = True) -> Callable[[F], F]:
@@ -36,6 +39,12 @@ def offer(*numpy: Any, method: bool = True) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def refuse_out(out: Any) -> None:
+    """For functions that have an `out` only to keep NumPy's order of arguments."""
+    if out is not None:
+        raise TypeError("a result cannot be written through out=; use the Value that is returned")
 
 
 def _plain(argument: Any, name: str) -> Any:

@@ -121,7 +121,9 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
         ]
         blocks = []
         for i, variable in enumerate(call.variables):
-            block = stack([row[i] for row in rows]) if rows else constant(np.zeros(0))
+            block = (
+                stack([row[i] for row in rows]) if rows else constant(np.zeros(0, variable.dtype))
+            )
             blocks.append(block.reshape(out.shape + variable.shape))
         return call.results(blocks)
 
@@ -150,7 +152,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
     # The backward pass is linear in its seed, so its own gradient there is forward mode.
     seed = Value(np.ones(call.out.shape, call.out.dtype))
-    with using(recording=True):
+    with using(recording=True), np.errstate(all="ignore"):  # only the gradient of `along` counts
         pulled = _gradients(call.out, seed, call.variables, call.within)
         along = as_value(sum((g * t).sum() for g, t in zip(pulled, tangents, strict=True)))
     within = _descendants([seed], ancestors([along], tracked_only=True, since=seed.serial))

@@ -1,7 +1,8 @@
-"""Pickle and deepcopy of a Value with its graph, as a flat list so that depth does not matter."""
+"""Pickle and deepcopy of a Value with its graph, at any depth."""
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,39 +11,46 @@ from .backward import ancestors
 from .value import Value, constant, peek
 
 
-def _fields(node: Value) -> tuple[Any, ...]:
+class _Result:
+    """Stands for one computed node, and is stored after its inputs, so that nothing recurses.
+
+    A node has one stand-in at a time, so Values that are copied together share what they shared.
+    """
+
+    def __init__(self, node: Value) -> None:
+        self.node = node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, _fields(self.node, tuple(map(_stand_in, self.node.inputs)))
+
+
+_stand_ins: weakref.WeakValueDictionary[int, _Result] = weakref.WeakValueDictionary()
+
+
+def _stand_in(node: Value) -> Value | _Result:
+    return node if node.op is None else _stand_ins.setdefault(node.serial, _Result(node))
+
+
+def _fields(node: Value, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     grad = None if node._grad is None else np.array(peek(node._grad))
-    return peek(node), node.label, node._tracked, grad
+    return peek(node), node.label, node._tracked, grad, node.op, inputs, node._saved, node.params
 
 
-def _restore(array: Any, label: str | None, tracked: bool, grad: Any) -> Value:
+def _restore(array: Any, *fields: Any) -> Value:
     node = constant(array)
-    node.label, node._tracked, node._grad = label, tracked, grad
+    node.label, node._tracked, node._grad, node.op, node.inputs, node._saved, node.params = fields
     return node
 
 
-def _restore_graph(leaves: list[Value], results: list[tuple[Any, ...]]) -> Value:
-    nodes = list(leaves)
-    for fields, op, places, saved, params in results:
-        node = _restore(*fields)
-        node.op, node._saved, node.params = op, saved, params
-        node.inputs = tuple(nodes[place] for place in places)
-        nodes.append(node)
+def _last(nodes: list[Value]) -> Value:
     return nodes[-1]
 
 
 def _reduce(value: Value) -> tuple[Any, ...]:
     if value.op is None:
-        return _restore, _fields(value)
-    graph = ancestors([value])
-    # Leaves go as objects, so a model and its loss that are copied together still share them.
-    leaves = [node for node in graph if node.op is None]
-    results = [node for node in graph if node.op is not None]
-    place = {node: i for i, node in enumerate(leaves + results)}
-    return _restore_graph, (
-        leaves,
-        [(_fields(n), n.op, [place[v] for v in n.inputs], n._saved, n.params) for n in results],
-    )
+        return _restore, _fields(value, ())
+    return _last, (list(map(_stand_in, ancestors([value]))),)
 
 
 Value.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
+Value.__copy__ = lambda value: _restore(*_fields(value, value.inputs))  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ import numpy as np
 from .arrays import FLOAT64, Array, held_type, real_array
 from .context import thread
 from .op import Op, Rule
-from .value import Value, apply, peek
+from .value import NO_PARAMS, Value, as_value, peek, record
 
 
 def primitive(
@@ -37,7 +37,24 @@ def _call(op: Op, *inputs: Any) -> Value:
         raise TypeError(
             f"{op} has rules for {len(op.rules)} inputs, but was given {len(inputs)} inputs"
         )
-    return apply(op, *inputs)
+    return _apply(op, inputs)
+
+
+def _apply(op: Op, operands: tuple[Any, ...]) -> Value:
+    """`apply`, except that integers stay integers in an input with no rule, such as an index."""
+    assert isinstance(op.rules, tuple)
+    floats = [x for x in operands if isinstance(x, Value) and x.dtype.kind == "f"]
+    float_type = max((x.dtype for x in floats), default=FLOAT64)
+    inputs = []
+    for operand, rule in zip(operands, op.rules, strict=True):
+        value = as_value(operand)
+        whole = value.dtype.kind != "f"
+        if (rule is not None) if whole else (value is not operand):
+            value = value.astype(float_type)
+        inputs.append(value)
+    arrays = [peek(value) for value in inputs]
+    tracked = any(value.requires_grad for value in inputs)
+    return record(op, tuple(inputs), arrays, NO_PARAMS, op.forward(*arrays), tracked)
 
 
 def _run(function: Callable[..., Any], arrays: tuple[Any, ...], what: str) -> Array:
@@ -72,10 +89,12 @@ class UserRule:
                 share = self.function(*arguments)
                 if isinstance(share, Value):
                     return self._checked(share, arguments)
-            except (TypeError, AttributeError):
+            except (TypeError, AttributeError, ValueError):
                 pass  # it needs real arrays, which serves until someone differentiates it
-        rules = (self._no_second_derivative,) * len(arguments)
-        return apply(Op(f"{self.name}_grad", "opaque", self._on_arrays, rules), *arguments)
+        rules = tuple(
+            self._no_second_derivative if x.dtype.kind == "f" else None for x in arguments
+        )
+        return _apply(Op(f"{self.name}_grad", "opaque", self._on_arrays, rules), arguments)
 
     def _on_arrays(self, *arrays: Any) -> Any:
         return self._checked(_run(self.function, arrays, f"a gradient of {self.name}"), arrays)

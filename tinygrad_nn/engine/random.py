@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from .context import thread
 from .op import define
+from .ops.shape import Ints, as_ints
 from .value import Value, apply, constant, overwrite, peek
 
 
@@ -98,11 +99,11 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(int(peek(Generator(seed).position)))
 
 
-def rand(*shape: int, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
+def rand(*shape: Ints, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
     """Uniform draws from [0, 1). Unlike NumPy's, they let a training step compile."""
-    return (generator() if seed is None else Generator(seed)).uniform(shape, dtype)
+    return (generator() if seed is None else Generator(seed)).uniform(as_ints(shape), dtype)
 
 
-def randn(*shape: int, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
+def randn(*shape: Ints, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
     """Standard normal draws. Unlike NumPy's, they let a training step compile."""
-    return (generator() if seed is None else Generator(seed)).normal(shape, dtype)
+    return (generator() if seed is None else Generator(seed)).normal(as_ints(shape), dtype)

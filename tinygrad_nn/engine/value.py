@@ -59,6 +59,7 @@ class Value:
     serial: int
 
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # `series * value` comes here, as `array * value` does
 
     def __init__(
         self,
@@ -90,7 +91,8 @@ class Value:
         with _lending:
             if self._array is not None:
                 self._lent, self._array = self._array, None
-                if _lent_references(self) > _SOLE_OWNER or self._lent.base is not None:
+                shared = _lent_references(self) > _SOLE_OWNER or self._lent.base is not None
+                if shared or not self._lent.flags.writeable:
                     self._lent = self._lent.copy()
             return self._lent
 
@@ -118,7 +120,7 @@ class Value:
     @grad.setter
     def grad(self, grad: Any) -> None:
         self._expose(".grad")
-        if grad is None or (isinstance(grad, int | float) and grad == 0):
+        if grad is None or (isinstance(grad, int | float | np.number) and grad == 0):
             self._grad = self._lent_grad = None
         elif grad is not self._grad:
             self._grad = self._lent_grad = self._fitted(grad, "the gradient").copy()
@@ -215,7 +217,12 @@ class Value:
         return np.array(self._release("conversion to an array"), dtype)
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        if not spec:
+            return repr(self)
+        if self.size == 1:
+            return format(self.item(), spec)
+        formatter: Any = {"all": lambda number: format(number, spec)}
+        return np.array2string(self._expose("printing"), separator=", ", formatter=formatter)
 
     def __repr__(self) -> str:
         array = np.asarray(self._expose("printing"))
@@ -350,7 +357,7 @@ def _apply_to_mixed(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> 
     if op.family not in ("gather", "scatter"):  # their integers are indices
         for operand in operands:
             if isinstance(operand, Value) and (dtype := operand.dtype).kind == "f":
-                float_type = FLOAT64 if float_type is FLOAT64 else dtype
+                float_type = dtype if float_type is None or dtype.itemsize == 8 else float_type
     inputs, arrays, tracked = [], [], False
     for operand in operands:
         value = as_value(operand, float_type)

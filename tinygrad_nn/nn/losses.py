@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.context import thread
+from ..engine.operands import as_floats
 from ..engine.ops.elementwise import WEIGH, where
 from ..engine.ops.indexing import checked_index
 from ..engine.value import Value, apply, as_value, peek
@@ -73,10 +74,8 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
 
 
 def _values(prediction: Any, target: Any) -> tuple[Value, Value]:
-    prediction = as_value(prediction)
-    if prediction.dtype.kind != "f":
-        prediction = prediction.astype(np.float64)
-    return prediction, as_value(target, prediction.dtype)
+    prediction = as_floats(prediction)
+    return prediction, as_value(target, prediction.dtype).astype(prediction.dtype)
 
 
 def _aligned(prediction: Value, target: Value) -> tuple[Value, Value]:
@@ -104,10 +103,10 @@ def _mean_over_rows(terms: Value, weight: object, scale: float) -> Value:
     if weight is None:
         return terms.sum() * (scale / rows)
     weight = as_value(weight, terms.dtype)
-    if weight.size != rows or weight.ndim > 2:
+    if weight.size != rows or weight.shape not in ((), (rows,), (rows, 1)):
         raise ValueError(f"weight has shape {weight.shape}; expected one for each of {rows} rows")
-    if (peek(weight) < 0).any():
-        raise ValueError("a row's weight cannot be negative")
+    if not (peek(weight) >= 0).all():
+        raise ValueError("a row's weight cannot be negative or NaN")
     weight = weight.astype(terms.dtype).reshape(rows, *[1] * (terms.ndim - 1))
     total = weight.sum()
     return apply(WEIGH, weight, terms).sum() * (scale / where(total == 0, 1, total))

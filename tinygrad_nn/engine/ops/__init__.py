@@ -1,5 +1,14 @@
 """The operations, by family. Importing them gives Value its operators and methods."""
 
-from . import elementwise, images, indexing, operators, products, reductions, shape
+from . import composed, elementwise, images, indexing, operators, products, reductions, shape
 
-__all__ = ["elementwise", "images", "indexing", "operators", "products", "reductions", "shape"]
+__all__ = [
+    "composed",
+    "elementwise",
+    "images",
+    "indexing",
+    "operators",
+    "products",
+    "reductions",
+    "shape",
+]

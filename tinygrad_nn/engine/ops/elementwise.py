@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 from ..arrays import BOOL, held_type
 from ..context import using
-from ..dispatch import offer
+from ..dispatch import offer, refuse_out
 from ..op import BUILT_IN, Op, Rule, define
+from ..operands import as_values
 from ..value import Value, apply, as_value, compute
 
 
@@ -196,7 +197,7 @@ TRUNCATE = define("truncate", "elementwise", lambda x, dtype: x.astype(dtype))
 @offer()
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Value:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return apply(LEAKY_RELU, as_value(x), negative_slope)
+    return apply(LEAKY_RELU, as_values(x, negative_slope)[0], negative_slope)
 
 
 @offer(np.maximum)
@@ -213,10 +214,17 @@ def minimum(a: Any, b: Any) -> Value:
 
 @offer(np.clip)
 def clip(
-    x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    x: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
 ) -> Value:
     """`x` held between two bounds. On a bound, `x` gets the gradient."""
-    x = as_value(x)
+    refuse_out(out)
+    x = as_values(x, *(b for b in (a_min, a_max, min, max) if isinstance(b, Value)))[0]
     whole = np.iinfo(np.int64)
     lowest, highest = (-np.inf, np.inf) if x.dtype.kind == "f" else (whole.min, whole.max)
     low = next(bound for bound in (a_min, min, lowest) if bound is not None)
@@ -236,7 +244,7 @@ def where(condition: Any, *branches: Any) -> Any:
 
 
 @offer(np.astype)
-def astype(x: object, dtype: DTypeLike) -> Value:
+def astype(x: object, dtype: DTypeLike, *, copy: bool = True) -> Value:
     """`x` in another type. Integers and booleans carry no gradient."""
     x, held = as_value(x), held_type(dtype)
     if x.dtype == held:

@@ -12,6 +12,7 @@ from ..dispatch import offer
 from ..op import Op, define
 from ..operands import as_floats, as_values
 from ..value import Value, apply, compute
+from .operators import DIVIDE
 from .products import EINSUM
 from .shape import pad
 
@@ -191,4 +192,4 @@ def avg_pool2d(
         margin = width if count_include_pad else 0
         counted = -margin, images.shape[axis - 2] + margin
         counts.append((starts + windows.shape[axis - 2]).clip(*counted) - starts.clip(*counted))
-    return windows.sum((-2, -1)) / np.outer(*counts)
+    return apply(DIVIDE, windows.sum((-2, -1)), np.outer(*counts))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arrays import BOOL, INT, real_array
 from ..dispatch import offer
@@ -64,6 +67,19 @@ SCATTER: Op = define(
     _scatter,
     (lambda g, out, x, *indices, shape: compute(GATHER, g, *indices),),
 )
+
+
+def _add_to_slice(total: Any, g: Any, key: tuple[Any, ...]) -> None:
+    view = total[key]
+    view += g
+
+
+# `(total, g, *other inputs, **params)` adds the share of the first input to `total`, in place. A
+# loop over n rows then costs n, where n shares of the whole array's size would cost n².
+ADD_IN_PLACE: dict[Op, Callable[..., None]] = {
+    SLICE: _add_to_slice,
+    GATHER: lambda total, g, *indices: np.add.at(total, indices, g),
+}
 WITHIN = define("within", "elementwise", _within)
 
 
@@ -72,7 +88,7 @@ def checked_index(index: Any, size: int, what: str = "index") -> Value:
     index = as_value(index)
     if index.dtype.kind == "f":
         numbers = peek(index)
-        if (fractional := numbers != np.floor(numbers)).any():
+        if (fractional := (numbers != np.floor(numbers)) | (np.abs(numbers) > 2.0**62)).any():
             raise ValueError(f"{what} {np.asarray(numbers)[fractional][0]} is not a whole number")
         whole = index.astype(INT)
         index = np.where(whole == index, whole, -1)  # so that compiled code stops there too
@@ -85,7 +101,7 @@ def _entry(entry: Any) -> Any:
         return entry
     if isinstance(entry, slice):
         ends = (entry.start, entry.stop, entry.step)
-        return slice(*(None if end is None else end.__index__() for end in ends))
+        return slice(*(None if end is None else operator.index(end) for end in ends))
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return int(entry)
     index = as_value(np.zeros(0, INT) if isinstance(entry, list) and not entry else entry)
@@ -155,7 +171,7 @@ def take(x: object, indices: Any, axis: int | None = None) -> Value:
     return x[(slice(None),) * range(x.ndim)[axis] + (indices,)]
 
 
-def one_hot(labels: Any, classes: int | None = None) -> Any:
+def one_hot(labels: Any, classes: int | None = None, *, dtype: DTypeLike = np.float64) -> Any:
     """A row of zeros with a single 1 for each class number. An array gives an array.
 
     `classes` defaults to the largest label plus one.
@@ -164,7 +180,7 @@ def one_hot(labels: Any, classes: int | None = None) -> Any:
     if given.ndim == 2 and given.shape[1] == 1:
         given = given[:, 0]
     if classes is None:
-        classes = int(np.nanmax(given.data, initial=0)) + 1
+        classes = int(np.max(checked_index(given, 2**62, "class number").data, initial=0)) + 1
     index = checked_index(given, classes, "class number")
-    rows = (index[..., None] == np.arange(classes)).astype(np.float64)
+    rows = (index[..., None] == np.arange(classes)).astype(dtype)
     return rows if isinstance(labels, Value) else rows.data

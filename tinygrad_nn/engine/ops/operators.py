@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -103,11 +104,23 @@ def power(x: Any, exponent: Any) -> Value:
     return apply(POWER, x, exponent)
 
 
+def _equality(op: Op) -> Callable[[Value, Any], Any]:
+    """Like any Python object, a Value is simply unequal to None, to text and so on."""
+
+    def method(a: Value, b: Any) -> Any:
+        numeric = isinstance(b, numbers.Number | list | tuple | range) or hasattr(b, "__array__")
+        return apply(op, a, b) if numeric else NotImplemented
+
+    return method
+
+
 def _truth(x: Any) -> Any:
     return np.not_equal(x, 0)
 
 
 _OTHER_OPERATORS: dict[str, Callable[..., Value]] = {
+    "__eq__": _equality(EQUAL),
+    "__ne__": _equality(NOT_EQUAL),
     "__pow__": power,
     "__rpow__": lambda exponent, x: power(x, exponent),
     "__neg__": lambda x: apply(NEGATIVE, x),

@@ -103,10 +103,10 @@ def dot(a: Any, b: Any) -> Value:
 
 
 @offer(np.outer)
-def outer(a: object, b: object) -> Value:
+def outer(a: Any, b: Any) -> Value:
     """Every element of `a` times every element of `b`, as a matrix."""
-    a, b = as_values(a, b)
-    return a.reshape(a.size, 1) * b.ravel()
+    left, right = as_values(a, b)
+    return left.reshape(left.size, 1) * right.ravel()
 
 
 @offer(np.linalg.solve, method=False)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
-from ..dispatch import offer
+from ..dispatch import offer, refuse_out
 from ..op import Op, Rule, define
 from ..operands import as_floats
 from ..value import Value, apply, as_value, compute
+from .elementwise import astype, where
 from .shape import BROADCAST, concatenate
 
 Axis = int | Sequence[int] | None
@@ -21,7 +23,7 @@ Axes = tuple[int, ...]
 
 
 def _axes(x: Value, axis: Axis) -> Axes:
-    if axis is None:
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
         return tuple(range(x.ndim))
     return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
 
@@ -31,11 +33,17 @@ def _reduce(op: Op, x: Any, axis: Axis, keepdims: bool) -> Value:
     return apply(op, x, axis=_axes(x, axis), keepdims=bool(keepdims))
 
 
+def _operand(x: Any, dtype: DTypeLike | None, out: None) -> Value:
+    """`x` as NumPy's `dtype` and `out` arguments have it."""
+    refuse_out(out)
+    return as_value(x) if dtype is None else astype(x, dtype)
+
+
 def _count(x: Value, axis: Axis) -> int:
     return math.prod(x.shape[i] for i in _axes(x, axis))
 
 
-def _kept(reduced: Any, x: Any, axis: Axes) -> Any:
+def with_axes_kept(reduced: Any, x: Any, axis: Axes) -> Any:
     """A reduced array, shaped to broadcast against the `x` that it came from."""
     if reduced.ndim in (0, x.ndim):
         return reduced
@@ -46,9 +54,16 @@ def _reduction(name: str, forward: Callable[..., Any], rule: Rule) -> Op:
     """`rule(g, out, x, axis)` gets `g` and `out` with the reduced axes kept."""
 
     def kept_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-        return rule(_kept(g, x, axis), _kept(out, x, axis), x, axis)
+        return rule(with_axes_kept(g, x, axis), with_axes_kept(out, x, axis), x, axis)
 
-    return define(name, "reduction", forward, (kept_rule,), selects=name in ("max", "min"))
+    return define(
+        name,
+        "reduction",
+        forward,
+        (kept_rule,),
+        selects=name in ("max", "min"),
+        singular=name == "logsumexp",
+    )
 
 
 def _extreme_rule(g: Any, out: Any, x: Any, axis: Axes) -> Any:
@@ -82,17 +97,23 @@ SUM = define(
     "sum",
     "reduction",
     np.add.reduce,
-    (lambda g, out, x, axis, keepdims: compute(BROADCAST, _kept(g, x, axis), shape=x.shape),),
+    (
+        lambda g, out, x, axis, keepdims: compute(
+            BROADCAST, with_axes_kept(g, x, axis), shape=x.shape
+        ),
+    ),
 )
 MAX = _reduction("max", np.maximum.reduce, _extreme_rule)
 MIN = _reduction("min", np.minimum.reduce, _extreme_rule)
-LOGSUMEXP = _reduction("logsumexp", _logsumexp, lambda g, out, x, axis: g * np.exp(x - out))
+LOGSUMEXP = _reduction(
+    "logsumexp", _logsumexp, lambda g, out, x, axis: g * compute(SOFTMAX, x, axis=axis)
+)
 NORM = _reduction(
     "norm",
     lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis=axis, keepdims=keepdims)),
     lambda g, out, x, axis: g * x / np.where(out == 0, 1, out),
 )
-SOFTMAX = define(
+SOFTMAX: Op = define(
     "softmax",
     "reduction",
     _softmax,
@@ -115,28 +136,40 @@ ARGMIN = define("argmin", "opaque", np.argmin)
 
 
 @offer(np.sum)
-def sum(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
+def sum(
+    x: Any,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
     """The sum over `axis`, or over everything."""
-    return _reduce(SUM, x, axis, keepdims)
+    return _reduce(SUM, _operand(x, dtype, out), axis, keepdims)
 
 
 @offer(np.mean)
-def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
+def mean(
+    x: Any,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
     """The mean over `axis`, or over everything."""
-    x = as_value(x)
+    x = as_floats(_operand(x, dtype, out))
     return sum(x, axis, keepdims=keepdims) / _count(x, axis)
 
 
 @offer(np.max, np.amax)
-def max(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
+def max(x: Any, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
     """The largest element; ties share the gradient equally."""
-    return _reduce(MAX, x, axis, keepdims)
+    return _reduce(MAX, _operand(x, None, out), axis, keepdims)
 
 
 @offer(np.min, np.amin)
-def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
+def min(x: Any, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
     """The smallest element; ties share the gradient equally."""
-    return _reduce(MIN, x, axis, keepdims)
+    return _reduce(MIN, _operand(x, None, out), axis, keepdims)
 
 
 @offer(np.any)
@@ -152,9 +185,15 @@ def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
 
 
 @offer(np.prod)
-def prod(x: object, axis: Axis = None, *, keepdims: bool = False) -> Value:
+def prod(
+    x: object,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
     """The product, as a tree of multiplications: no division, so zeros are safe at any order."""
-    x = as_value(x)
+    x = _operand(x, dtype, out)
     axes = _axes(x, axis)
     others = [i for i in range(x.ndim) if i not in axes]
     shape = [x.shape[i] for i in others]
@@ -167,22 +206,35 @@ def prod(x: object, axis: Axis = None, *, keepdims: bool = False) -> Value:
     return product.expand_dims(axes) if keepdims else product
 
 
-def _deviations(x: Any, axis: Axis, ddof: float) -> tuple[Value, float]:
-    x = as_value(x)
+def _deviations(x: Value, axis: Axis, ddof: float) -> tuple[Value, float]:
     return x - mean(x, axis, keepdims=True), builtins.max(_count(x, axis) - ddof, 0)
 
 
 @offer(np.var)
-def var(x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
+def var(
+    x: Any,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Value:
     """The variance."""
-    deviations, freedom = _deviations(x, axis, ddof)
+    deviations, freedom = _deviations(_operand(x, dtype, out), axis, ddof)
     return sum(deviations**2, axis, keepdims=keepdims) / freedom
 
 
 @offer(np.std)
-def std(x: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
+def std(
+    x: Any,
+    axis: Axis = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Value:
     """The standard deviation. Its gradient is 0 where all elements are equal."""
-    deviations, freedom = _deviations(x, axis, ddof)
+    deviations, freedom = _deviations(_operand(x, dtype, out), axis, ddof)
     return _reduce(NORM, deviations, axis, keepdims) / math.sqrt(freedom)
 
 
@@ -204,7 +256,9 @@ def norm(x: object, ord: Any = None, axis: Axis = None, keepdims: bool = False) 
         return extreme(abs(x), axes, keepdims=keepdims)
     if ord in (0, 1):
         return sum(abs(x.sign() if ord == 0 else x), axes, keepdims=keepdims)
-    return sum(abs(x) ** ord, axes, keepdims=keepdims) ** (1 / ord)
+    total = sum(abs(x) ** ord, axes, keepdims=keepdims)
+    # As for the 2-norm, the gradient at the origin is 0.
+    return where(total == 0, total.detach(), total) ** (1 / ord)  # type: ignore[no-any-return]
 
 
 @offer()
@@ -228,21 +282,23 @@ def log_softmax(x: Any, axis: Axis = -1) -> Value:
 
 
 @offer(np.cumsum)
-def cumsum(x: Any, axis: int | None = None) -> Value:
+def cumsum(
+    x: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
+) -> Value:
     """Running sums along `axis`, or through the flattened array."""
-    x = as_value(x)
+    x = _operand(x, dtype, out)
     if axis is None or x.ndim == 0:
         x = x.ravel()
     return apply(CUMSUM, x, axis=normalize_axis_index(axis or 0, x.ndim))
 
 
 @offer(np.argmax)
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Value:
+def argmax(x: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Value:
     """The position of the first largest element, as integers."""
-    return apply(ARGMAX, x, axis=axis, keepdims=keepdims)
+    return apply(ARGMAX, _operand(x, None, out), axis=axis, keepdims=keepdims)
 
 
 @offer(np.argmin)
-def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Value:
+def argmin(x: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Value:
     """The position of the first smallest element, as integers."""
-    return apply(ARGMIN, x, axis=axis, keepdims=keepdims)
+    return apply(ARGMIN, _operand(x, None, out), axis=axis, keepdims=keepdims)

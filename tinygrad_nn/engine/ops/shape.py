@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -56,17 +57,19 @@ STACK = define(
 )
 
 
-def _ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
+def as_ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
     """Both `f(2, 3)` and `f((2, 3))`."""
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray):
         arguments = tuple(arguments[0])
-    return tuple(n.__index__() for n in arguments)
+    return tuple(map(operator.index, arguments))
 
 
 @offer(np.reshape)
-def reshape(x: Any, *sizes: Ints, shape: Ints | None = None, order: str = "C") -> Value:
+def reshape(x: Any, *sizes: Any, shape: Ints | None = None, order: str = "C") -> Value:
     """The same elements in another shape; one size may be -1."""
-    x, wanted = as_value(x), _ints(sizes if shape is None else (shape,))
+    if sizes and isinstance(sizes[-1], str):  # np.reshape(x, shape, "F")
+        sizes, order = sizes[:-1], sizes[-1]
+    x, wanted = as_value(x), as_ints(sizes if shape is None else (shape,))
     if order == "F":
         return reshape(x.T, wanted[::-1]).T
     if order != "C":
@@ -75,15 +78,15 @@ def reshape(x: Any, *sizes: Ints, shape: Ints | None = None, order: str = "C") -
 
 
 @offer(np.ravel)
-def ravel(x: Any) -> Value:
+def ravel(x: Any, order: str = "C") -> Value:
     """The elements as a vector."""
-    return reshape(x, -1)
+    return reshape(x, -1, order=order)
 
 
 @offer()
-def flatten(x: Any) -> Value:
+def flatten(x: Any, order: str = "C") -> Value:
     """The elements as a vector, as NumPy's method of this name."""
-    return ravel(x)
+    return ravel(x, order)
 
 
 @offer(np.transpose)
@@ -93,7 +96,7 @@ def transpose(x: Any, *order: Ints | None, axes: Ints | None = None) -> Value:
     given = order if axes is None else (axes,)
     if not given or given[0] is None:
         return apply(TRANSPOSE, x, axes=tuple(reversed(range(x.ndim))))
-    return apply(TRANSPOSE, x, axes=normalize_axis_tuple(_ints(given), x.ndim))
+    return apply(TRANSPOSE, x, axes=normalize_axis_tuple(as_ints(given), x.ndim))
 
 
 @offer(np.swapaxes)
@@ -129,7 +132,7 @@ def expand_dims(x: Any, axis: Ints) -> Value:
 @offer(np.broadcast_to)
 def broadcast_to(x: Any, shape: Ints) -> Value:
     """`x` repeated to fill `shape`."""
-    return apply(BROADCAST, x, shape=_ints((shape,)))
+    return apply(BROADCAST, x, shape=as_ints((shape,)))
 
 
 def _parts(values: Iterable[Any], name: str) -> list[Any]:
