@@ -87,6 +87,7 @@ from .nn.metrics import accuracy as accuracy
 from .train.fit import fit as fit
 from .train.history import DivergenceError as DivergenceError
 from .train.history import History as History
+from .train.runner import CompileError as CompileError
 
 __version__ = "0.1.0"
 

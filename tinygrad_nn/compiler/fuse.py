@@ -79,8 +79,12 @@ class _Use(NamedTuple):
 def fuse(lowered: Lowered) -> list[Kernel]:
     """The kernels that compute the outputs, in an order of evaluation."""
     uses: dict[Node, dict[_Use, None]] = defaultdict(dict)
-    in_memory = {lowered.result, *lowered.updates}
+    # Nodes that must be in memory, and the position of the first kernel that needs them there.
+    in_memory = dict.fromkeys([lowered.result, *lowered.updates], math.inf)
     kernels: list[Kernel] = []
+
+    def need(node: Node, position: int) -> None:
+        in_memory[node] = min(position, in_memory.get(node, math.inf))
 
     def include(node: Node, use: _Use) -> None:
         """Compute `node` where it is used; its inputs are then used there."""
@@ -90,7 +94,7 @@ def fuse(lowered: Lowered) -> list[Kernel]:
         if node.kind == "view":
             use = use._replace(at=compose(node.detail, index))
         elif node.kind == "gather":
-            in_memory.add(inputs[0])
+            need(inputs[0], kernel.position)
             inputs = inputs[1:]
         elif node.kind == "reduce":
             reduced = inputs[0].shape[len(index) :]
@@ -110,7 +114,8 @@ def fuse(lowered: Lowered) -> list[Kernel]:
             continue
         if node.kind == "call":
             start(node, position, ())
-            in_memory.update(node.inputs)
+            for source in node.inputs:
+                need(source, position)
         elif node.kind == "scatter":
             use = start(node, position, node.inputs[0].shape)
             for source in node.inputs:
@@ -122,7 +127,9 @@ def fuse(lowered: Lowered) -> list[Kernel]:
             for use in mine:
                 include(node, use)
         else:
-            use = _first_use_in_step(node, mine) or start(node, position, node.shape)
+            first = _first_use_in_step(node, mine)
+            in_time = first is not None and first.kernel.position < in_memory.get(node, math.inf)
+            use = first if first and in_time else start(node, position, node.shape)
             if node in in_memory or mine != [use]:
                 use.kernel.stores.append((node, use.at))
             include(node, use)

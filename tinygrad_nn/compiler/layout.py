@@ -27,7 +27,7 @@ def lanes_for(extent: int, most: int) -> int:
 
 
 def long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, extent in enumerate(shape) if extent != 1]
+    return [axis for axis, extent in enumerate(shape) if extent > 1]
 
 
 @lru_cache(maxsize=4096)

@@ -59,6 +59,7 @@ def schedule(
                 held.append(other)
         for other in held:
             heapq.heappush(ready, other)
+    assert len(order) == len(kernels), "the kernels depend on each other in a circle"
     order += [_copy(new, leaf) for new, leaf in updates.items() if new not in in_place]
     return order, in_place
 

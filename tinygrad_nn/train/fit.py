@@ -66,6 +66,7 @@ def fit(
         raise TypeError(f"loss is a function such as nn.cross_entropy, not {loss!r}")
     if patience is not None and check_size(patience, "patience") and validation is None:
         raise ValueError("patience needs validation data")
+    check_columns(model.columns, X)
     seed = new_seed() if seed is None else seed
     generator, dtype = Generator(seed), model._float_type()
     table, held_out = _tables(X, y, sample_weight, validation, dtype, seed)
@@ -133,7 +134,7 @@ def fit(
             raise
         finally:
             if history.epochs:
-                model.columns = column_names(X)
+                model.columns = column_names(X) or model.columns
         final = scoring(table, batch_loss, "final loss")
         history.final_loss = runner.mean(final, max(history.epochs - 1, 0), once=True)
     return history

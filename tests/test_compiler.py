@@ -1,0 +1,167 @@
+"""Machine code against NumPy: every operation, every shape of tile, every vector width."""
+
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+from compiled import assert_native_equals_eager, compiled
+from numpy.testing import assert_array_equal
+from op_samples import SAMPLES
+
+import tinygrad_nn as tg
+from tinygrad_nn import nn
+from tinygrad_nn.compiler import team
+
+FLOATS = [np.float64, np.float32]
+SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 64, 67, 100, 130, 257]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_every_operation(sample):
+    if sample.name.startswith("index by a comparison"):  # the data decide the result's shape
+        with pytest.raises(tg.CompileError):
+            assert_native_equals_eager(sample.function, sample.inputs)
+    else:
+        assert_native_equals_eager(sample.function, sample.inputs)
+
+
+def _indices(n, *shape):
+    return np.random.default_rng(0).integers(-n, n, shape)
+
+
+# Each takes three sizes, and gives a function and the shapes of its inputs.
+KINDS = {
+    "layer": lambda a, b, c: (lambda x, w, t: (x @ w + t).sigmoid(), [(a, b), (b, c), (c,)]),
+    "transposed": lambda a, b, c: (lambda x, w: (x.T @ w.T).T, [(b, a), (c, b)]),
+    "two products": lambda a, b, c: (lambda x, w: x @ w + (x * x) @ w, [(a, b), (b, c)]),
+    "batched": lambda a, b, c: (lambda x, w: x @ w, [(a % 5 + 1, b, c), (c, a)]),
+    "softmax": lambda a, b, c: (lambda x: x.log_softmax(c % 2) + x.softmax(1), [(a, b)]),
+    "extremes": lambda a, b, c: (lambda x: x.max(1).sum() + x.min((0, 2)), [(a, b % 9 + 1, c)]),
+    "merge": lambda a, b, c: (lambda x: (x.T * 2).reshape(a, b).exp().ravel(), [(a, b)]),
+    "slices": lambda a, b, c: (lambda x: x[::-1, ::2] * x[:, -1:] + x[a // 2, ::2], [(a, b)]),
+    "join": lambda a, b, c: (lambda x, y: tg.concatenate([x, y * y, x], 1), [(a, b), (a, c)]),
+    "rows": lambda a, b, c: (lambda x: x[_indices(a, c)].tanh(), [(a, b)]),
+    "elements": lambda a, b, c: (lambda x: x[_indices(a, c), _indices(b, c)], [(a, b)]),
+    "masks": lambda a, b, c: (lambda x: tg.where((x > 0).T, x.T, (x > 1).sum(1)), [(a, b)]),
+    "images": lambda a, b, c: (
+        lambda x, w: tg.max_pool2d(tg.conv2d(x, w, stride=1 + c % 2, padding=1), 2),
+        [(a % 37 + 1, 2, 5, b % 19 + 3), (c % 11 + 1, 2, 3, 2)],
+    ),
+}
+
+
+def check_random_shapes(kind, seed):
+    rng = np.random.default_rng([seed, *kind.encode()])
+    function, shapes = KINDS[kind](*rng.choice(SIZES, 3).tolist())
+    arrays = [rng.normal(size=shape).astype(FLOATS[seed % 2]) for shape in shapes]
+    assert_native_equals_eager(function, arrays)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_ragged_shapes_at_each_vector_width(kind, seed, vector_bits):
+    check_random_shapes(kind, seed + vector_bits)
+
+
+def whole_range(dtype):
+    """Every exponent, both signs, a dense middle, and all the special numbers."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    anything = rng.integers(0, 256, 40_000 * info.bits // 8, np.uint8).view(dtype)
+    edges = np.log([info.max, info.tiny, info.smallest_subnormal]).astype(float)
+    special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal]
+    dense = [rng.normal(centre, spread, 20_000) for centre, spread in ((0, 1), (0, 30), (1, 0.2))]
+    near_edges = rng.normal(edges, 1, (3000, 3)).ravel()
+    rest = np.concatenate([special, *dense, near_edges]).astype(dtype)
+    return np.concatenate([anything[~np.isnan(anything)], rest])
+
+
+EXACT = {
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "tanh": np.tanh,
+    "sqrt": np.sqrt,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "arctan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "sigmoid": lambda x: np.where(x > 0, 1 / (1 + np.exp(-x)), np.exp(x) / (1 + np.exp(x))),
+    "softplus": lambda x: np.logaddexp(0, x),
+}
+
+
+def errors_in_ulps(dtype):
+    x = whole_range(dtype)
+    with np.errstate(all="ignore"):
+        results = compiled(lambda v: [getattr(v, name)() for name in EXACT], [x], steps=1)
+        for (name, function), found in zip(EXACT.items(), results, strict=True):
+            exact = function(x.astype(np.longdouble))
+            rounded = exact.astype(dtype)
+            finite = np.isfinite(rounded)
+            assert_array_equal(found[~finite], rounded[~finite], name)
+            yield name, (abs(found - exact)[finite] / np.spacing(abs(rounded[finite]))).max()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_functions_are_within_four_ulps_over_their_whole_range(dtype, vector_bits):
+    assert {name: error for name, error in errors_in_ulps(dtype) if not error <= 4} == {}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_special_numbers_pass_through_as_in_numpy(dtype, vector_bits):
+    special = np.array([np.nan, -np.inf, -2, 0, 3, np.inf], dtype)
+    a, b = (grid.copy() for grid in np.meshgrid(special, special))
+
+    def functions(a, b):
+        pairs = [np.maximum(a, b), np.minimum(a, b), a / b, a**b, a != b, a <= b, a.clip(b, 3)]
+        return [*pairs, a.relu(), a.step(), a.sign(), a.max(0), a[:, 1:].min(1), a.sum(0)]
+
+    with np.errstate(all="ignore"):
+        expected = functions(tg.Value(a), tg.Value(b))
+        for native, eager in zip(compiled(functions, [a, b]), expected, strict=True):
+            assert_array_equal(native, eager.data)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("width", [2, 7, 8, 9, 30, 128, 129, 300])
+def test_exact_mode_rounds_as_numpy_does(width, dtype):
+    x = np.random.default_rng(width).normal(size=(37, width)).astype(dtype)
+    found = compiled(lambda v: [(v * v + v).sum(1), (v * v).sum(0), v[0].sum()], [x], exact=True)
+    for native, expected in zip(
+        found, [(x * x + x).sum(1), (x * x).sum(0), x[0].sum()], strict=True
+    ):
+        assert_array_equal(native, expected)
+
+
+def train_large():
+    rng = np.random.default_rng(0)
+    model = nn.MLP([200, 130, 70, 10], seed=0, dtype=np.float32)
+    X, y = rng.normal(size=(650, 200)), rng.random((650, 10))
+    tg.fit(model, X, y, epochs=12, batch_size=100, seed=0, backend="native")
+    return model.layers[0].weight.data
+
+
+def test_the_number_of_threads_changes_no_bit(monkeypatch):
+    results = []
+    for cores in (1, 2, 5):
+        monkeypatch.setattr(team, "usable_cores", lambda cores=cores: cores)
+        results.append(train_large())
+    assert_array_equal(results[0], results[1])
+    assert_array_equal(results[0], results[2])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_threaded_training_survives_fork():
+    expected = train_large()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(train_large).get(120), expected)
+
+
+def test_thread_limits_are_respected(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert team.usable_cores() == 1
