@@ -1,0 +1,213 @@
+"""export_onnx, checked by running the files in onnxruntime."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from op_samples import SAMPLES
+
+import tinygrad_nn as tg
+from tinygrad_nn import Value, nn
+
+RNG = np.random.default_rng(0)
+TOLERANCE = {np.float64: 1e-12, np.float32: 2e-5}
+both_types = pytest.mark.parametrize("dtype", TOLERANCE)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def session(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def run(path, *arrays):
+    runtime = session(path)
+    return runtime.run(None, {i.name: a for i, a in zip(runtime.get_inputs(), arrays, strict=True)})
+
+
+def assert_exports(model, X, path, dtype=np.float64, batches=(1, 2, 33)):
+    tg.export_onnx(model, X[:1], path)
+    for rows in batches:
+        (found,) = run(path, X[:rows])
+        close = dict.fromkeys(["rtol", "atol"], TOLERANCE[dtype])
+        np.testing.assert_allclose(found, model.predict(X[:rows]), **close, strict=True)
+
+
+def kinds(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+@both_types
+def test_an_mlp(path, dtype):
+    X = RNG.normal(3, 2, (33, 4)).astype(dtype)
+    mlp = nn.MLP([4, 5, 3, 2], ["relu", ["tanh", "gelu", "step"]], "softmax", seed=0)
+    assert_exports(nn.Sequential(nn.Standardize(X), mlp).astype(dtype), X, path, dtype, (0, 1, 33))
+    runtime = session(path)
+    ends = [(end.name, end.shape) for end in runtime.get_inputs() + runtime.get_outputs()]
+    assert ends == [("input", ["batch", 4]), ("output", ["batch", 2])]
+
+
+def test_the_file_of_a_plain_network_is_plain(path):
+    frame = pd.DataFrame(RNG.normal(size=(4, 2)), columns=["密度", "b"])
+    tg.fit(model := nn.MLP([2, 3, 1]), frame, [0, 1, 1, 0], epochs=1)
+    tg.export_onnx(model, frame, path)
+    assert kinds(path) == ["MatMul", "Add", "Sigmoid"] * 2 + ["Identity"]
+    exported = onnx.load(path)
+    assert {t.name for t in exported.graph.initializer} == {
+        f"model.{k}" for k in model.state_dict()
+    }
+    assert json.loads(exported.metadata_props[0].value) == ["密度", "b"]
+
+
+@both_types
+def test_a_convolutional_network_in_eval_mode(path, dtype):
+    X = RNG.normal(size=(33, 2, 9, 8)).astype(dtype)
+    model = nn.Sequential(
+        nn.Conv2d(2, 3, 3, padding=1, seed=0),
+        nn.BatchNorm(3),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, padding=1),
+        nn.Conv2d(3, 4, (2, 1), stride=(1, 2), seed=0),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Dropout(0.5),
+        nn.Linear(8, 2, seed=0),
+    ).astype(dtype)
+    model(X)  # moves the running statistics
+    before = model.state_dict()
+    assert_exports(model, X, path, dtype)
+    assert model.training
+    np.testing.assert_equal(model.state_dict(), before)
+    assert ({"Conv", "MaxPool"} <= set(kinds(path))) == (dtype is np.float32)
+
+
+class Reader(nn.Module):
+    """Attention over tokens, then a recurrence."""
+
+    def __init__(self):
+        self.table, self.norm = nn.Embedding(7, 4, seed=0), nn.LayerNorm(4)
+        self.mix, self.cell = nn.Linear(4, 12, seed=1), nn.Linear(7, 3, seed=2)
+
+    def forward(self, tokens):
+        q, k, v = tg.split(self.mix(self.norm(self.table(tokens))), 3, axis=-1)
+        scores = tg.where(np.tri(5, dtype=bool), tg.einsum("nid,njd->nij", q, k) / 2, -np.inf)
+        x, state = scores.softmax() @ v, np.zeros((len(tokens), 3))
+        for t in range(5):
+            state = self.cell(tg.concatenate([x[:, t], state], axis=1)).tanh()
+        return state
+
+
+@both_types
+def test_a_users_module(path, dtype):
+    tokens = RNG.integers(7, size=(33, 5))
+    assert_exports(Reader().astype(dtype), tokens, path, dtype)
+    for outside in (-1, 7):
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(path, np.full((1, 5), outside))
+
+
+def test_several_inputs_and_outputs(path):
+    class Pair(nn.Module):
+        def forward(self, x, chosen, unused):
+            return x[np.arange(len(x)), chosen], x.sum(), x
+
+    x, chosen = RNG.normal(size=(8, 3)), RNG.integers(3, size=8)
+    tg.export_onnx(Pair(), (x[:2], chosen[:2], x[:2] > 0), path)
+    picked, total, same = run(path, x, chosen, x > 0)
+    np.testing.assert_array_equal(picked, x[np.arange(8), chosen])
+    np.testing.assert_array_equal(same, x)
+    assert total == pytest.approx(x.sum())
+
+
+WEIGHTS = Value(RNG.normal(size=(3, 3)))
+FOLLOWS_THE_BATCH = {
+    "mean over rows": lambda x: x - x.mean(0),
+    "pairs of rows": lambda x: (x @ x.T).softmax() @ x,
+    "all pairs in a row": lambda x: (x[:, None] - x).reshape(-1, 3),
+    "two growing axes": lambda x: (x @ x.T).reshape(len(x), 1, len(x)).sum(-1),
+    "rows folded": lambda x: x.reshape(3 * len(x), 1).reshape(len(x), 3),
+    "slices of rows": lambda x: tg.concatenate([x[len(x) - 1 :], x[:3], x[::-2]]),
+    "broadcast weights": lambda x: x + tg.broadcast_to(WEIGHTS[0], x.shape),
+    "a derivative": tg.grad(lambda x: ((x[:, ::2] @ WEIGHTS[:2]).tanh()[:, [0, 0, 2]] ** 2).sum()),
+    "weights read by Python": lambda x: x * WEIGHTS.data.max(),
+    "solve on weights alone": lambda x: x @ tg.solve(WEIGHTS, np.eye(3)),
+    "booleans": lambda x: tg.where(x > 0, x > 1, x < -1) + (x > 0.5),
+    "a gate": nn.Sequential(lambda x: x[:, :2] > 0, nn.gate("xor")),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWS_THE_BATCH)
+def test_the_batch_dimension_is_free(path, name):
+    assert_exports(nn.Sequential(FOLLOWS_THE_BATCH[name]), RNG.normal(size=(33, 3)), path)
+
+
+COUNT = Value(0.0, requires_grad=False)
+REFUSED = {
+    "operation 'solve'": lambda x: tg.solve(x[:, None] * WEIGHTS, np.ones(3)),
+    "operation 'tanh'": lambda x: tg.primitive(np.sort, None, name="tanh")(x),
+    r"through \.data": lambda x: x * x.data.max(),
+    r"through bool\(\)": lambda x: x if x.sum() > 0 else -x,
+    "Python reads": lambda x: x[x > 0],
+    "draws random numbers": lambda x: x + tg.randn(*x.shape),
+    "an array changes": lambda x: x + RNG.normal(size=x.shape),
+    "a number changes": lambda x: x / len(x) ** 0.5,
+    "not in proportion": lambda x: x[: len(x) // 2],
+    "other operations": lambda x: tg.stack([row * 2 for row in x]),
+    "assigns to": lambda x: COUNT.assign(COUNT + 1) or x,
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_exported_is_named_with_its_line(path, cause):
+    path.write_bytes(b"old")
+    with pytest.raises(ValueError, match=cause) as caught:
+        tg.export_onnx(nn.Sequential(REFUSED[cause]), RNG.normal(size=(2, 3)), path)
+    assert "lambda x" in str(caught.value)
+    assert (path.read_bytes(), COUNT.item()) == (b"old", 0)
+
+
+def test_an_example_that_is_no_batch(path):
+    with pytest.raises(ValueError, match="first axis of example is the batch"):
+        tg.export_onnx(nn.Linear(5, 1), np.ones(5), path)
+    with pytest.raises(ValueError, match="at least one row"):
+        tg.export_onnx(nn.Linear(5, 1), np.ones((0, 5)), path)
+
+
+@both_types
+def test_functions_are_accurate_near_zero_and_in_the_tails(path, dtype):
+    sizes = np.array([0, 1e-30, 1e-9, 1e-3, 0.7, 5, 30, 800, np.inf])
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    for name in ["expm1", "log1p", "arctan", "sinh", "cosh", "softplus", "tanh", "step"]:
+        model = nn.Sequential(getattr(tg, name))
+        model.unused = Value(0, dtype=dtype)  # its parameters give a model its type
+        tg.export_onnx(model, x, path)
+        with np.errstate(all="ignore"):
+            expected = getattr(tg, name)(x).data
+        np.testing.assert_allclose(run(path, x)[0], expected, TOLERANCE[dtype], err_msg=name)
+
+
+UNEXPORTABLE = ("solve", "uniform", "index by a comparison")
+
+
+@pytest.mark.parametrize(
+    "sample", [s for s in SAMPLES if not s.name.startswith(UNEXPORTABLE)], ids=lambda s: s.name
+)
+def test_every_operation(path, sample):
+    class FirstRows(nn.Module):
+        def forward(self, *batches):
+            return sample.function(*(batch[0] for batch in batches))
+
+    batches = tuple(np.asarray(x)[None] for x in sample.inputs)
+    tg.export_onnx(FirstRows(), batches, path)
+    (found,) = run(path, *batches)
+    expected = np.asarray(sample.reference(*sample.inputs))
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-12)
