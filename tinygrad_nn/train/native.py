@@ -53,15 +53,15 @@ class NativeTask:
     def accept(self, trace: Trace, size: int, fixed_batch: bool) -> str | None:
         """Take a new trace of a batch of `size` rows, or say why it shows that none will do."""
         routine = self._routines.get(size)
-        if routine is not None and size not in self._user_code_ran:
-            if (difference := routine.trace.difference(trace)) is not None:
+        if routine is not None:
+            difference = routine.trace.difference(trace)
+            if size not in self._user_code_ran and difference is not None:
                 return difference
-            self._proven = True
+            self._proven = difference is None and (self._proven or size not in self._user_code_ran)
         self._user_code_ran.discard(size)
         if routine is not None and routine.fits(trace):
             routine.retraced(trace)
         else:
-            self._proven &= routine is None
             columns = () if fixed_batch else self._task.columns
             self._routines[size] = Routine(self._machine, trace, columns)
         if self._proven:
