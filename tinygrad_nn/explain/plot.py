@@ -98,10 +98,11 @@ def boundary(
         k = int(name) if numbered else rank
         text = f"{name:g}" if isinstance(name, float) else str(name)
         style: dict[str, Any] = {"color": colours(k % 20), "marker": _MARKERS[k % len(_MARKERS)]}
-        ax.scatter(*points[labels == name].T, size, ec="white", lw=0.5, label=text, **style)
+        xs, ys = points[labels == name].T
+        ax.scatter(xs, ys, s=size, ec="white", lw=0.5, label=text, **style)
     first, second = column_names(X) or ("x₁", "x₂")
     _as_typed(ax.set_xlabel(first), ax.set_ylabel(second))
-    _legend(ax, list(ax.collections[-len(classes) :]), title="class", loc="upper right")
+    _legend(ax, list(ax.collections[-len(classes) :]), title="class", loc="best")
     return ax
 
 
@@ -155,7 +156,7 @@ def gradient_flow(
     for place in places[~shown].tolist():  # a logarithmic axis has no room for these
         beside = ax.get_yaxis_transform()
         ax.text(0.01, place, f"{sizes[place]:g}", color="C3", va="center", transform=beside)
-    if X is None and all(gradient is None for gradient in found.values()):
+    if X is None and not sizes.any():
         ax.set_title("No gradients yet: call backward(), or pass X and y", color="C3")
     every = -(-len(named) // _MOST_TICKS)
     ax.set_yticks(places[::every], [name for name, _ in named[::every]])

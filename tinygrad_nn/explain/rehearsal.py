@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from ..engine.arrays import FLOAT32, FLOAT64, Array
+from ..engine.backward import ancestors
 from ..engine.callers import user_line
 from ..engine.context import Observer, using
 from ..engine.op import Op
-from ..engine.value import Value, overwrite, peek
+from ..engine.random import UNIFORM
+from ..engine.value import Value, next_serial, overwrite, peek
 
 
 class Rehearsal(Observer):
@@ -18,7 +25,8 @@ class Rehearsal(Observer):
     """
 
     def __init__(self) -> None:
-        self.cuts: dict[Value, str] = {}  # the user's line, by the Value that was cut off
+        self.cuts: dict[str, list[Value]] = {}  # the Values cut off, by the user's line
+        self.drew = False  # random numbers
         self._before: dict[Value, Any] = {}
 
     def run(self, function: Callable[[], Any], trial: dict[Value, Any] | None = None) -> Any:
@@ -42,7 +50,7 @@ class Rehearsal(Observer):
 
     def exposed(self, value: Value, how: str) -> None:
         if value.requires_grad and how != "printing":
-            self.cuts.setdefault(value, user_line())
+            self.cuts.setdefault(user_line(), []).append(value)
 
     def computed(
         self,
@@ -52,6 +60,52 @@ class Rehearsal(Observer):
         arrays: Sequence[Any],
         params: dict[str, Any],
     ) -> None:
+        self.drew |= op is UNIFORM
         if not result.requires_grad and peek(result).dtype.kind == "f":
             for source in inputs:
                 self.exposed(source, "detach")
+
+
+class Recording:
+    """The graph of one run of `loss()`, and the means to run it again with other numbers."""
+
+    def __init__(self, loss: Callable[[], Any], leaves: Sequence[Value]) -> None:
+        self._loss, self._leaves, self._start = loss, leaves, next_serial()
+        rehearsal = Rehearsal()
+        root = rehearsal.run(loss)
+        if not isinstance(root, Value):
+            raise TypeError(f"the loss must return a Value, not {type(root).__name__}")
+        if root.size != 1 or root.dtype.kind != "f":
+            given = f"{root.dtype} of shape {root.shape}"
+            raise ValueError(
+                f"the loss must be a single float, not {given}; sum it, or take a mean"
+            )
+        self.root, self.drew = root, rehearsal.drew
+        self._behind = {
+            line: set(ancestors(values, tracked_only=True))
+            for line, values in rehearsal.cuts.items()
+        }
+
+    def cuts_after(self, node: Value) -> list[str]:
+        """The lines at which something that depends on the leaf `node` left the graph."""
+        return [line for line, behind in self._behind.items() if node.op is None and node in behind]
+
+    @cached_property
+    def _in_float64(self) -> dict[Value, Any]:
+        return {leaf: peek(leaf).astype(FLOAT64) for leaf in self._leaves if leaf.op is None}
+
+    @cached_property
+    def repeats_in(self) -> np.dtype[Any] | None:
+        """The precision of `loss_with`; None if the loss is random, or reuses an older graph."""
+        first, second = (Rehearsal().run(self._loss, self._in_float64) for _ in range(2))
+        results = [v for v in ancestors([first], tracked_only=True) if v.op is not None]
+        if peek(first) != peek(second) or any(v.serial < self._start for v in results):
+            return None
+        return FLOAT32 if any(v.dtype == FLOAT32 for v in results) else FLOAT64
+
+    def loss_with(self, leaf: Value, numbers: Array) -> float:
+        try:
+            loss = Rehearsal().run(self._loss, self._in_float64 | {leaf: numbers[()]})
+        except (ValueError, ArithmeticError):  # a step out of the function's domain
+            return math.nan
+        return float(peek(loss).item())

@@ -1,0 +1,191 @@
+"""The slips that people make in a backward pass, each as a change to what one edge carries."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engine.backward import unbroadcast
+from ..engine.value import Value
+from .replay import Replay
+
+Edge = tuple[Value, int]  # a node, and the position of one of its inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """One way to go wrong. `hint` may name the `{op}`, its `{equation}` and its `{input}`."""
+
+    cause: str
+    fits: Callable[[Value, int], bool]
+    share: Callable[[Value, int, Any], Any]  # what the edge then carries, given the node's gradient
+    hint: str
+
+
+@dataclass(frozen=True, eq=False)
+class Slip:
+    """A kind of slip, made on one edge or on several alike."""
+
+    kind: Kind
+    edges: tuple[Edge, ...]
+
+    def share(self, node: Value, position: int, g: Any) -> Any:
+        return unbroadcast(self.kind.share(node, position, g), node._saved[position])
+
+
+def _name(node: Value) -> str:
+    return str(node.op)
+
+
+def _is_elementwise(node: Value, position: int) -> bool:
+    assert node.op is not None
+    if node.op.family == "opaque":  # a user's primitive, or cumsum
+        return _name(node) != "cumsum" and node.shape == node._saved[position].shape
+    return node.op.family == "elementwise" or _name(node) == "softmax"
+
+
+def _has_derivative(node: Value, position: int) -> bool:
+    if _name(node) in ("add", "identity", "cast") or (_name(node), position) == ("subtract", 0):
+        return False
+    return _is_elementwise(node, position)
+
+
+def _is_function(node: Value, position: int) -> bool:
+    """An element-wise function of one variable, other than plain arithmetic."""
+    arithmetic = _name(node) in ("multiply", "weigh", "subtract", "negative", "where")
+    alone = sum(source.requires_grad for source in node.inputs) == 1
+    same_shape = node.shape == node._saved[position].shape
+    return alone and same_shape and not arithmetic and _has_derivative(node, position)
+
+
+def is_constant_factor(node: Value, position: int) -> bool:
+    """Whether the edge only multiplies by a fixed number, as a mean or a minus sign does."""
+    if _name(node) in ("negative", "subtract"):
+        return True
+    if _name(node) == "multiply" or (_name(node), position) == ("divide", 0):
+        other = node.inputs[1 - position]
+        return other.size == 1 and not other.requires_grad
+    return False
+
+
+def _with_input(node: Value, position: int, array: Any) -> list[Any]:
+    return [array if i == position else saved for i, saved in enumerate(node._saved)]
+
+
+def _rule(node: Value, position: int, g: Any, out: Any, inputs: list[Any]) -> Any:
+    assert node.op is not None and isinstance(node.op.rules, tuple)
+    rule = node.op.rules[position]
+    assert rule is not None
+    return rule(g, out, *inputs, **node.params)
+
+
+def _at_output(node: Value, position: int, g: Any) -> Any:
+    assert node.op is not None
+    inputs = _with_input(node, position, node._array)
+    return _rule(node, position, g, node.op.forward(*inputs, **node.params), inputs)
+
+
+def _input_for_output(node: Value, position: int, g: Any) -> Any:
+    return _rule(node, position, g, node._saved[position], list(node._saved))
+
+
+def _nothing(node: Value, position: int, g: Any) -> Any:
+    return np.zeros_like(node._saved[position])
+
+
+def _last_write(node: Value, position: int, g: Any) -> Any:
+    share = _nothing(node, position, g)
+    share[tuple(node._saved[1:])] = g
+    return share
+
+
+def _has_square_factor(node: Value, position: int) -> bool:
+    other: Any = node._saved[1 - position] if _name(node) == "matmul" else np.zeros(())
+    return bool(other.ndim == 2 and other.shape[0] == other.shape[1] > 1)
+
+
+def _untransposed(node: Value, position: int, g: Any) -> Any:
+    inputs = _with_input(node, 1 - position, node._saved[1 - position].T)
+    return _rule(node, position, g, node._array, inputs)
+
+
+SKIPPED = Kind(
+    "skipped_derivative",
+    _has_derivative,
+    lambda node, position, g: g,
+    "You left out the local derivative of {op} in {equation}: multiply by it on the way back to "
+    "{input}.",
+)
+DROPPED = Kind(
+    "dropped_path",
+    lambda node, position: True,
+    _nothing,
+    "{input} is used more than once, and you left out its use by {op} in {equation}: the "
+    "gradients of all its uses add up.",
+)
+_ONE_USE = Kind(
+    "dropped_path",
+    DROPPED.fits,
+    _nothing,
+    "{input} is used several times, and you counted only one of them: add the gradients of all "
+    "its uses, with += in a loop.",
+)
+KINDS = (
+    SKIPPED,
+    DROPPED,
+    Kind(
+        "dropped_path",
+        lambda node, position: _name(node) == "gather",
+        _last_write,
+        "{equation} picks some elements of {input} more than once, and you counted only the last "
+        "pick: use np.add.at, since += skips repeated indices.",
+    ),
+    Kind(
+        "derivative_at_output",
+        _is_function,
+        _at_output,
+        "You took the derivative of {op} at the output of {equation}: take it at the input, "
+        "{input}.",
+    ),
+    # These two have no cause of their own, but where they give the numbers, the hint can say so.
+    Kind(
+        "unknown",
+        _is_function,
+        _input_for_output,
+        "The derivative of {op} in {equation} is a formula in its output, and you put in its "
+        "input, {input}.",
+    ),
+    Kind(
+        "unknown",
+        _has_square_factor,
+        _untransposed,
+        "On the way back to {input} through {equation}, you did not transpose the other factor, "
+        "which is square.",
+    ),
+)
+
+
+def slips_on(replay: Replay, path: list[Value], edges: dict[Edge, Any]) -> list[Slip]:
+    """The slips that could change the gradient of `path[0]`, among the `edges` that carry any."""
+    singles: list[Slip] = []
+    alike: dict[tuple[Kind, Hashable], list[Edge]] = defaultdict(list)
+    for source in path:
+        uses = [edge for edge in replay.uses.get(source, ()) if edge in edges]
+        for node, position in uses:
+            for kind in KINDS:
+                if kind.fits(node, position) and (kind is not DROPPED or len(uses) > 1):
+                    singles.append(Slip(kind, ((node, position),)))
+                    # One wrong line of code is wrong in every layer, or at every step of a loop.
+                    weights = tuple(v for v in node.inputs if v.op is None and v.requires_grad)
+                    alike[kind, (node.op, position)].append((node, position))
+                    if weights:
+                        alike[kind, (node.op, position, weights)].append((node, position))
+    uses = replay.uses.get(path[0], [])
+    groups = dict.fromkeys((kind, tuple(group)) for (kind, _), group in alike.items())
+    if len(uses) > 2:  # `=` for `+=`, in a loop that runs either way
+        groups |= dict.fromkeys((_ONE_USE, tuple(rest)) for rest in (uses[1:], uses[:-1]))
+    return singles + [Slip(kind, group) for kind, group in groups if len(group) > 1]
