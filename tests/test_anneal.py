@@ -92,6 +92,19 @@ def test_it_trains_step_units_which_have_no_gradient(backend):
     assert model.predict(X)[:, 0].tolist() == y.tolist()
 
 
+def test_it_comes_back_from_plateaus_on_which_a_plain_walk_is_lost():
+    """Without going back to the best point, about one run in five solves this."""
+    X, y = datasets.xor()
+
+    def best_loss(seed):
+        model = nn.MLP([2, 2, 1], "step", "step", seed=seed)
+        result = tg.anneal(lambda: nn.squared_error(model(X), y), model, steps=20_000, seed=seed)
+        assert result.best_loss == nn.squared_error(model(X), y).item() == min(result.loss)
+        return result.best_loss
+
+    assert [best_loss(seed) for seed in range(10)].count(0) >= 8
+
+
 @each_backend
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 def test_a_proposal_with_no_finite_objective_is_rejected(poison, backend):

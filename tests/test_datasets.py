@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_nn as tg
-from tinygrad_nn import datasets
+from tinygrad_nn import datasets, nn
 
 each_set = pytest.mark.parametrize("make", [getattr(datasets, name) for name in datasets.__all__])
 
@@ -55,6 +55,17 @@ def test_without_noise_the_points_lie_on_their_curves():
     radius = np.hypot(*X.T)
     angle = 3 * np.pi * (radius - 0.1) / 0.9 + np.pi * y
     assert_allclose(X.T, radius * [np.cos(angle), np.sin(angle)], atol=1e-12)
+
+
+@pytest.mark.parametrize("make", [datasets.xor, datasets.moons, datasets.circles])
+def test_the_defaults_of_fit_solve_it_for_19_seeds_in_20(make):
+    def accuracy(seed):
+        X, y = make(seed=seed)
+        model = nn.MLP([2, 8, 1], seed=seed)
+        tg.fit(model, X, y, seed=seed)
+        return tg.accuracy(model.predict(X), y)
+
+    assert sum(accuracy(seed) >= 0.99 for seed in range(20)) >= 19
 
 
 @each_set

@@ -22,6 +22,7 @@ from .runner import Runner, Task
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
 
 _COOLING = 1e-3  # the last temperature over the first
+_FLAT = 0.01  # a change this small beside the temperature does not steer the walk
 _RETURNS = 30  # at most so many times does a walk give up on a plateau
 _LEAST_PATIENCE = 50
 
@@ -60,9 +61,9 @@ def anneal(
     or infinite. T falls geometrically from `temperature` to a thousandth of it; or `temperature`
     is a function that gives T for each step.
 
-    Step units make the objective flat nearly everywhere, and on a plateau a walk drifts off for
-    good. So once a thirtieth of `steps`, and at least 50, have proposed no change in the objective
-    since the last record, the walk goes back to the best point.
+    On a plateau, such as step units and saturated sigmoids make, a walk drifts off for good. So
+    once a thirtieth of `steps`, and at least 50, have met |ΔE| ≤ T/100 since the last record, the
+    walk goes back to the best point.
     """
     if not callable(objective):
         raise TypeError(
@@ -134,16 +135,16 @@ class _Walk:
         allowed = -self.temperature * (1 - self._generator.uniform()).log()
         accepted = (abs(proposed) < math.inf) & (rise <= allowed)
         record = accepted & (proposed < self.best_loss)
-        flat = self._flat + where(rise == 0, 1.0, 0.0)
+        flat = self._flat + where(abs(rise) <= _FLAT * self.temperature, 1.0, 0.0)
         lost = flat >= self._patience
 
         for parameter, old, best in zip(self.params, before, self.best, strict=True):
             best.assign(where(record, parameter, best))
             parameter.assign(where(lost, best, where(accepted, parameter, old)))
         self.best_loss.assign(where(record, proposed, self.best_loss))
-        self.accepted_worse.assign(self.accepted_worse + where(accepted & (rise > 0), 1.0, 0.0))
         self._flat.assign(where(record | lost, 0, flat))
         loss: Value = where(lost, self.best_loss, where(accepted, proposed, self.loss))
+        self.accepted_worse.assign(self.accepted_worse + where(loss > self.loss, 1.0, 0.0))
         self.loss.assign(loss)
         return loss
 
