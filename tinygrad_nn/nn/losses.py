@@ -109,7 +109,8 @@ def _mean_over_rows(terms: Value, weight: object, scale: float) -> Value:
         raise ValueError("a row's weight cannot be negative or NaN")
     weight = weight.astype(terms.dtype).reshape(rows, *[1] * (terms.ndim - 1))
     total = weight.sum()
-    return apply(WEIGH, weight, terms).sum() * (scale / where(total == 0, 1, total))
+    divisor: Value = where(total == 0, 1, total)
+    return apply(WEIGH, weight, terms).sum() * (scale / divisor)
 
 
 def last_operation(value: Value) -> str | None:

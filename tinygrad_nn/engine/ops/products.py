@@ -12,7 +12,7 @@ from ..dispatch import offer
 from ..op import define
 from ..operands import as_values
 from ..value import Value, apply, compute, peek
-from .operators import bind
+from .operators import MULTIPLY, bind
 
 LETTERS = string.ascii_letters
 
@@ -95,7 +95,7 @@ def dot(a: Any, b: Any) -> Value:
     """The sum over the last axis of `a` and the second-last, or only, axis of `b`."""
     a, b = as_values(a, b)
     if a.ndim == 0 or b.ndim == 0:
-        return a * b
+        return apply(MULTIPLY, a, b)
     if b.ndim <= 2:
         return matmul(a, b)
     left, right = LETTERS[2 : a.ndim + 1], LETTERS[a.ndim + 1 : a.ndim + b.ndim - 1]
