@@ -1,0 +1,183 @@
+"""The picture of a graph: a box for each Value, with its formula, numbers and gradient."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import graphviz
+
+from ..engine.backward import ancestors
+from ..engine.context import Scope
+from ..engine.value import Value
+from . import dot
+from .dot import ALARM, INK, MUTED, cell, counted, text
+from .equations import LocalRules
+from .folding import Box, fold, links, rows
+from .formulas import Writer
+from .names import member_paths, node_names
+from .notation import Text
+from .summaries import is_finite, number, shape_text, summary, typical_size
+from .terms import unspread
+
+VALUE_INK, GRADIENT_INK = "#14467a", "#6b2d00"
+_FAINT, _STRONG = "#fff8ec", "#ffad42"  # the smallest gradient and the largest
+_VARIABLE, _CONSTANT, _FOLDED, _FAULTY = "#e8f1fb", "#f3f4f6", "#f1eefa", "#ffe3e6"
+_LONGEST_FORMULA = 60
+_LONGEST_SIDEWAYS = 5  # boxes; a longer graph runs down the page
+
+
+class GraphPicture:
+    """With `live`, each number keeps to one line and has no shade, so that a page can change it."""
+
+    def __init__(
+        self,
+        root: Value,
+        gradients: Mapping[Value, Any],
+        depth: int | None,
+        max_nodes: int,
+        *,
+        live: bool = False,
+    ) -> None:
+        nodes = ancestors([root])
+        self.root, self.gradients, self.live = root, gradients, live
+        self.rules = rules = LocalRules(nodes)
+        self.nodes = [node for node in nodes if node is root or not rules.is_literal(node)]
+        self.names = node_names(nodes, set(self.nodes))
+        self._paths = member_paths(nodes)
+
+        bad_values = [node for node in self.nodes if not is_finite(rules.arrays[node])]
+        bad_gradients = [n for n in self.nodes if n in gradients and not is_finite(gradients[n])]
+        self._faulty = {*bad_values, *bad_gradients}
+        origins = bad_values[:1] + bad_gradients[-1:]
+        self.boxes = fold(self.nodes, depth, max_nodes, rules.given, origins)
+        self.ids = {box: f"n{i}" for i, box in enumerate(self.boxes)}
+
+        shown = [box.members[-1] for box in self.boxes if box.shows_numbers]
+        self._sizes = {n: typical_size(gradients[n]) for n in shown if n in gradients and not live}
+        self._largest = max(self._sizes.values(), default=0.0)
+        smallest = min(filter(None, self._sizes.values()), default=0.0)
+        self._smallest = min(smallest, self._largest / 10)
+
+    def title(self, box: Box) -> str:
+        if box.call is not None:
+            return self._call_name(box.call)
+        if not box.folded:
+            return self.names[box.members[0]]
+        if operations := sum(node.op is not None for node in box.members):
+            return counted(operations, "operation")
+        return f"{len(box.members):,} leaves"
+
+    def digraph(self) -> graphviz.Digraph:
+        sideways = max(rows(self.boxes).values()) < _LONGEST_SIDEWAYS
+        graph = dot.new_digraph(rankdir="LR" if sideways else "TB", ranksep="0.32", nodesep="0.25")
+        graph.node_attr.update(shape="box", style="rounded,filled", margin="0.07,0.05")
+        if caption := self._caption():
+            graph.graph_attr["label"] = f"<{dot.table(caption, padding=3)}>"
+
+        clusters: dict[int, tuple[graphviz.Digraph, graphviz.Digraph]] = {}  # (itself, its parent)
+        for box in self.boxes:
+            parent = graph
+            for level, call in enumerate(box.around):
+                if id(call) not in clusters:
+                    clusters[id(call)] = self._cluster(call, len(clusters), level), parent
+                parent = clusters[id(call)][0]
+            label = f"<{dot.table(self._rows(box))}>"
+            parent.node(self.ids[box], label, id=self.ids[box], **self._style(box))
+        for cluster, parent in reversed(clusters.values()):
+            parent.subgraph(cluster)
+        for source, user in links(self.boxes):
+            tail, head = self.ids[source], self.ids[user]
+            graph.edge(tail, head, id=f"{tail}-{head}")
+        return graph
+
+    def _call_name(self, call: Scope) -> str:
+        path, kind = self._paths[id(call[0])], type(call[0]).__name__
+        return f"{path}: {kind}" if path else kind
+
+    def _cluster(self, call: Scope, count: int, level: int) -> graphviz.Digraph:
+        look = {"style": "rounded,filled", "color": "#cbd2d9", "labeljust": "l", "labelloc": "t"}
+        look["fillcolor"] = ("#fafbfc", "#f0f3f6")[level % 2]
+        look["label"] = f"<{text(self._call_name(call), MUTED, 11, bold=True)}>"
+        return graphviz.Digraph(f"cluster_{count}", graph_attr=look)
+
+    def _style(self, box: Box) -> dict[str, str]:
+        node, style = box.members[-1], {}
+        if box.folded:
+            style = {"fillcolor": _FOLDED, "style": "rounded,filled,dashed"}
+        elif node.op is None:
+            style = {"fillcolor": _VARIABLE if node.requires_grad else _CONSTANT}
+        if not self._faulty.isdisjoint(box.members):
+            style |= {"fillcolor": _FAULTY, "color": ALARM, "penwidth": "2.5"}
+        return style
+
+    def _rows(self, box: Box) -> list[list[str]]:
+        node = box.members[-1]
+        kind = "folded" if box.folded else node.op.name if node.op else ""
+        aside = f"{kind} {shape_text(node.shape) * box.shows_numbers}".strip()
+        heading = cell(text(self.title(box), size=13, bold=True), align="left", colspan=2)
+        found = [[heading, cell(text(aside, MUTED, 9), align="right")]]
+        notes = self.contents(box) if box.folded else [self._formula(node)] if node.op else []
+        size = 10 if box.folded else 12
+        found += [[cell(text(note, INK, size), align="left", colspan=3)] for note in notes]
+        if box.shows_numbers:
+            found.append(self._numbers("value", self.rules.arrays[node], VALUE_INK))
+            if node in self.gradients:
+                shade = self._shade(self._sizes.get(node))
+                found.append(self._numbers("grad", self.gradients[node], GRADIENT_INK, shade))
+        return found
+
+    def _numbers(self, title: str, array: Any, ink: str, shade: str = "") -> list[str]:
+        alarming = not self.live and not is_finite(array)
+        shown = summary(array, rows=1 if self.live else 4)
+        ink, shade = (dot.PAPER, ALARM) if alarming else (ink, shade)
+        content = dot.lines(*(text(line, ink, 11, bold=alarming) for line in shown))
+        return [
+            cell(text(title, ink if shade else MUTED, 9), align="left", bgcolor=shade),
+            cell(content, align="right", balign="right", colspan=2, bgcolor=shade),
+        ]
+
+    def _formula(self, node: Value) -> str:
+        term = unspread(self.rules.formula(node))
+        formula = Writer(Text(), self.names, self.root).write(term)
+        return "= " + (formula if len(formula) <= _LONGEST_FORMULA else formula[:40] + " …")
+
+    def contents(self, box: Box) -> list[str]:
+        """What a folded box holds."""
+        operations = Counter(node.op.name for node in box.members if node.op is not None)
+        notes = [f"{count:,} × {name}" for name, count in operations.most_common(4)]
+        if others := operations.total() - sum(count for _, count in operations.most_common(4)):
+            notes.append(f"{others:,} more")
+        leaves = [node for node in box.members if node.op is None]
+        if parameters := sum(leaf.size for leaf in leaves if leaf.requires_grad):
+            notes.append(counted(parameters, "parameter"))
+        if constants := sum(not leaf.requires_grad for leaf in leaves):
+            notes.append(counted(constants, "constant"))
+        if box.call is None:
+            notes.append(f"{self.names[box.members[0]]} … {self.names[box.members[-1]]}")
+        return notes
+
+    def _shade(self, size: float | None) -> str:
+        if size is None or not (size and self._smallest):
+            return ""
+        low, high = math.log(self._smallest), math.log(self._largest)
+        return dot.blend(_FAINT, _STRONG, (math.log(size) - low) / (high - low))
+
+    def _caption(self) -> list[list[str]]:
+        found = []
+        if folded := [box for box in self.boxes if box.folded]:
+            hidden, boxes = sum(len(box.members) for box in folded), len(folded)
+            note = f"{hidden:,} of {len(self.nodes):,} nodes are folded into the dashed box"
+            found.append([cell(text(note + "es" * (boxes > 1), MUTED, 10))])
+        if self._smallest:
+            scale = [
+                cell("", bgcolor=dot.blend(_FAINT, _STRONG, i / 5), width=12) for i in range(6)
+            ]
+            low = cell(text(f"gradient size  {number(self._smallest, 2)} ", MUTED, 10))
+            high = cell(text(f" {number(self._largest, 2)}", MUTED, 10))
+            found.append([cell(dot.table([[low, *scale, high]], padding=0))])
+        if self._faulty:
+            found.append([cell(text("red: NaN or infinity", ALARM, 10))])
+        return found

@@ -1,0 +1,105 @@
+"""A graph's backward pass as a list of operations, made by running its rules on Values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.backward import backpropagate
+from ..engine.context import Observer, using
+from ..engine.op import BUILT_IN, Op
+from ..engine.value import Value, constant, peek
+
+
+class Entry(NamedTuple):
+    op: Op
+    inputs: Sequence[Value]
+    params: dict[str, Any]
+
+
+class Share(NamedTuple):
+    """What `node` sends back to its input at `position`."""
+
+    node: Value
+    position: int
+    value: Value
+
+
+class Tape(Observer):
+    """Notes every operation, also those on constants, which the graph itself leaves out."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Value, Entry] = {}
+        self._fresh: list[Value] = []
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        with using(recording=True, observer=self, scope=None), np.errstate(all="ignore"):
+            return function()
+
+    def computed(
+        self,
+        result: Value,
+        op: Op,
+        inputs: Sequence[Value],
+        arrays: Sequence[Any],
+        params: dict[str, Any],
+    ) -> None:
+        self.entries[result] = Entry(op, inputs, params)
+        self._fresh.append(result)
+
+    def exposed(self, value: Value, how: str) -> None:
+        # Today's numbers would pass for constants. A user's rule answers this by staying opaque.
+        raise TypeError(f"{how} leaves the graph")
+
+    def behind(self, results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+        """The entries that `results` need, in order, going no further back than `known`."""
+        found: set[Value] = set()
+        pending = list(results)
+        while pending:
+            value = pending.pop()
+            if value in self.entries and value not in found and value not in known:
+                found.add(value)
+                pending += self.entries[value].inputs
+        return sorted(found, key=lambda value: value.serial)
+
+
+class BackwardTape(Tape):
+    """The backward pass of the sum of `root`. It touches no `.grad`.
+
+    Unless `exact`, the steps that only keep 0 · NaN and 0 · ∞ out of a gradient are skipped.
+    """
+
+    def __init__(self, root: Value, *, exact: bool) -> None:
+        super().__init__()
+        self.exact = exact
+        self.shares: list[Share] = []
+        self.gradients: dict[Value, Value] = {}
+        self.seed = constant(np.ones(root.shape, root.dtype)[()])
+        if root.requires_grad:
+            self.gradients = self.run(lambda: backpropagate(root, self.seed, intercept=self._sent))
+
+    def _sent(self, node: Value, position: int, gradient: Value, share: Value) -> Value:
+        self.shares.append(Share(node, position, share))
+        sidesteps_zero = node.op in (BUILT_IN["power"], BUILT_IN["norm"])  # where(x == 0, 1, x)
+        for value in () if self.exact else self._fresh:
+            op, inputs, _ = self.entries[value]
+            if op is BUILT_IN["guard"] or (sidesteps_zero and op is BUILT_IN["where"]):
+                self.entries[value] = Entry(BUILT_IN["identity"], inputs[-1:], {})
+        self._fresh.clear()
+        return share
+
+
+def forward_arrays(nodes: Sequence[Value]) -> dict[Value, Any]:
+    """The numbers of each node as the forward pass saw them, whatever was assigned since."""
+    seen = {v: a for node in nodes for v, a in zip(node.inputs, node._saved, strict=True)}
+    return {node: seen[node] if node in seen else peek(node) for node in nodes}
+
+
+def check_value(value: Any, user: str) -> Value:
+    if not isinstance(value, Value):
+        raise TypeError(
+            f"{user} takes a Value, such as a loss or model(x), not {type(value).__name__}"
+        )
+    return value
