@@ -73,6 +73,7 @@ class Epochs:
             while history.epochs < self.count and history.stopped == "epochs":
                 self._run_block(shuffler)
         finally:
+            history.restored = bool(self._best)
             for leaf, array in self._best:
                 overwrite(leaf, array)
             history.backend, history.backend_reason = self.runner.backend, self.runner.reason

@@ -40,6 +40,7 @@ class History:
         self.optimizer = optimizer
         self.val_loss: list[float] = []
         self.final_loss = float("nan")  # of the returned weights, on all the training rows
+        self.restored = False  # whether the model went back to its best epoch
         self.epochs = 0
         self.steps = 0
         self.stopped: Stopped = "epochs"

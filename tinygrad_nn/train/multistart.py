@@ -76,8 +76,7 @@ def _run_start(train: Train, seed: int) -> _Outcome:
 def _score(history: Any) -> float:
     if not getattr(history, "val_loss", None):
         return float(history.final_loss)
-    restored = history.stopped == "early_stopping"
-    return float(history.val_loss[history.best_epoch if restored else -1])
+    return float(history.val_loss[history.best_epoch if history.restored else -1])
 
 
 def _best_of(start: Callable[[int], _Outcome], seeds: list[int], executor: Executor) -> Multistart:
