@@ -4,7 +4,8 @@ import numpy as np
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value
-from tinygrad_nn.train.runner import Runner, Task
+from tinygrad_nn.train.runner import Runner
+from tinygrad_nn.train.task import Task
 
 
 def compiled(function, arrays, exact=False, steps=2):

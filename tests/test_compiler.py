@@ -127,7 +127,7 @@ def test_special_numbers_pass_through_as_in_numpy(dtype, vector_bits):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("width", [2, 7, 8, 9, 30, 128, 129, 300])
+@pytest.mark.parametrize("width", [1, 2, 7, 8, 9, 30, 128, 129, 300])
 def test_exact_mode_rounds_as_numpy_does(width, dtype):
     x = np.random.default_rng(width).normal(size=(37, width)).astype(dtype)
     found = compiled(lambda v: [(v * v + v).sum(1), (v * v).sum(0), v[0].sum()], [x], exact=True)

@@ -19,7 +19,8 @@ class Term(NamedTuple):
     """One value in a loop nest, computed from earlier terms.
 
     A load's or store's `detail` has, for each axis of its array, the Terms of the loop axes that
-    index it, or the number of the term that does. A reduction's holds its axes.
+    index it, or the number of the term that does. A reduction's holds its axes. A store's
+    name is "set", "add", or "change" for one that will often write what is there already.
     """
 
     kind: Literal["literal", "load", "map", "reduce", "store"]
@@ -135,9 +136,24 @@ def fuse(lowered: Lowered) -> list[Kernel]:
             include(node, use)
 
     kernels.reverse()
+    idle = _often_idle(lowered)
     for kernel in kernels:
-        _Writer(kernel).write()
+        _Writer(kernel).write(idle)
     return kernels
+
+
+def _often_idle(lowered: Lowered) -> set[Node]:
+    """Updates that add a multiple of a scalar `where`, as a hinge loss's do on one sample."""
+    gated: set[Node] = set()
+    for node in lowered.graph.nodes:
+        passes_zero = node.kind == "view" or node.name in ("multiply", "negative", "cast")
+        if (node.name, node.size) == ("where", 1) or (passes_zero and gated & {*node.inputs}):
+            gated.add(node)
+    return {
+        new
+        for new, leaf in lowered.updates.items()
+        if new.name in ("add", "subtract") and leaf in new.inputs and gated & {*new.inputs}
+    }
 
 
 def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
@@ -175,14 +191,15 @@ class _Writer:
         self._terms: list[Term] = []
         self._known: dict[tuple[Node, Index], int] = {}
 
-    def write(self) -> None:
+    def write(self, idle: set[Node]) -> None:
         kernel, root = self._kernel, self._kernel.root
         if root.kind == "call":
             kernel.accesses = [Access(node, (), node is root) for node in (*root.inputs, root)]
             return
         here = identity(kernel.shape)
         stores: list[tuple[Node, str, int, list[int], Index]] = [
-            (node, "set", self._value(node, index), [], index) for node, index in kernel.stores
+            (node, "change" if node in idle else "set", self._value(node, index), [], index)
+            for node, index in kernel.stores
         ]
         if root.kind == "place":
             value = self._value(root.inputs[kernel.part], here)

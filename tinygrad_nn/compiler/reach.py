@@ -28,8 +28,7 @@ from ..engine.value import Value
 _PLAIN = (type(None), bool, int, str, bytes)
 _LONG = 1000  # entries; a longer container is data, and only its own entries are watched
 _ARRAY_SAMPLE = 1 << 18  # elements
-# Their globals and classes hold nothing of the user's; their instances and closures may.
-_LIBRARIES = (sys.stdlib_module_names - {"__main__"}) | {"numpy", "pandas", "scipy", "tinygrad_nn"}
+_MOST_OBJECTS = 5000  # the nearest ones
 
 # (holder's path, step to the member), joined only when something has to be named.
 Path = tuple[Any, str]
@@ -50,7 +49,7 @@ class Fingerprint:
                 self._marks.append((path, thing))
             elif isinstance(thing, float | np.generic):
                 self._marks.append((path, repr(thing)))
-            elif id(thing) in self._seen:
+            elif id(thing) in self._seen or len(self._seen) > _MOST_OBJECTS:
                 self._marks.append((path, id(thing)))
             else:
                 self._seen[id(thing)] = thing
@@ -142,7 +141,24 @@ def _attributes(thing: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _is_users(definition: Any) -> bool:
-    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+    return not _is_library(str(definition.__module__))
+
+
+@lru_cache(maxsize=1024)
+def _is_library(module: str) -> bool:
+    """A library's globals and classes hold nothing of the user's; its instances and closures may.
+
+    An installed module that builds on this package is the user's.
+    """
+    package = module.partition(".")[0]
+    if package == "tinygrad_nn" or (package in sys.stdlib_module_names and package != "__main__"):
+        return True
+    names = getattr(sys.modules.get(module), "__dict__", {})
+    return "-packages" in str(names.get("__file__")) and not any(
+        str(vars(thing).get("__module__", thing.__name__)).startswith("tinygrad_nn")
+        for thing in list(names.values())
+        if type(thing) in (ModuleType, type)
+    )
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -161,7 +177,7 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     variables, attributes = _names(code)
     for name in variables:
         yield name, (found := function.__globals__.get(name))
-        if isinstance(found, ModuleType) and found.__name__.split(".")[0] not in _LIBRARIES:
+        if isinstance(found, ModuleType) and not _is_library(found.__name__):
             yield from ((f"{name}.{a}", vars(found)[a]) for a in attributes if a in vars(found))
 
 

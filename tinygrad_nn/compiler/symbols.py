@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ..engine.arrays import BOOL, FLOAT32, FLOAT64, INT
 from .functions import supports
 from .graph import Graph, Node, affine, identity
+
+_LONGEST_EXACT = 4096  # terms; the code for NumPy's order of summation grows with them
 
 
 class UnsupportedError(Exception):
@@ -82,8 +85,11 @@ class Symbol(NDArrayOperatorsMixin):
         if initial not in (None, -np.inf if name == "maximum" else None):
             raise UnsupportedError
         terms = self.astype(INT) if self.dtype == BOOL else self
-        if self.exact and name == "add" and axis == (self.ndim - 1,):
-            total = terms._sum_as_numpy(0, self.shape[-1])
+        kept = tuple(n for i, n in enumerate(self.shape) if i not in axis)
+        contiguous = len(axis) == 1 and math.prod(self.shape[axis[0] + 1 :]) == 1
+        if self.exact and name == "add" and contiguous and self.shape[axis[0]] <= _LONGEST_EXACT:
+            rows = terms.reshape(self.shape[: axis[0] + 1])
+            total = rows._sum_as_numpy(0, rows.shape[-1]).reshape(kept)
         else:
             total = self._new(self.graph.reduce(name, terms.node, axis))
         if keepdims:

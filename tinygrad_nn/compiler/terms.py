@@ -65,7 +65,12 @@ class Terms:
             mask = None if self._may_spill(term, point) else self.mask(point)
             if term.name == "add":
                 value = address.load(point.width, mask) + value
-            address.store(value, mask)
+            if term.name != "change":
+                address.store(value, mask)
+                continue
+            # Behind a branch, so that the processor starts the next step without waiting for it.
+            with self.builder.when((~address.load(point.width, mask).compare("==", value)).any()):
+                address.store(value, mask)
 
     def _may_spill(self, term: Term, point: Point) -> bool:
         """Whether lanes past the end would fall in padding. Masked stores are slow to read back."""

@@ -199,7 +199,7 @@ class _Estimate:
         if term.slot < 0:
             return 0
         layout = self.layouts[term.slot]
-        plain = {"": 0.5, "set": 1, "add": 2}[term.name]
+        plain = {"": 0.5, "set": 1, "add": 2, "change": 2}[term.name]
         stride = stride_along(self.nest, term, layout, lane)
         if stride in (0, 1):
             return plain

@@ -17,7 +17,8 @@ from ..nn.linear import check_size
 from ..nn.module import Module
 from .data import Shuffler
 from .progress import Progress
-from .runner import Runner, Task
+from .runner import Runner
+from .task import Task
 
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
 

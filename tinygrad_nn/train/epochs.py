@@ -17,7 +17,8 @@ from ..optim import Optimizer
 from .data import Shuffler
 from .history import History
 from .progress import Progress
-from .runner import Runner, Task
+from .runner import Runner
+from .task import Task
 
 _EPOCHS_AT_ONCE = 1 << 16
 _SCHEDULED_AT_ONCE = 1 << 10
@@ -55,7 +56,7 @@ class Epochs:
     shuffle_seed: int | None
     schedule: Callable[[int], float] | None = None
     target_loss: float | None = None
-    scoring: Task | None = None  # its mean after each epoch is the validation loss
+    scoring: Callable[[], Task] | None = None  # its mean after each epoch is the validation loss
     until: Callable[[History], bool] | None = None
     patience: float | None = None
     min_delta: float = 0.0
@@ -65,6 +66,7 @@ class Epochs:
 
     def run(self) -> None:
         self._best_score, self._last_gain = math.inf, 0
+        self._scoring: Task | None = None
         self._best: list[tuple[Value, Any]] = []
         self._bar = Progress(self.count * self.training.steps, self.progress)
         shuffler = Shuffler(self.training.rows, self.shuffle_seed)
@@ -99,7 +101,8 @@ class Epochs:
         self._bar.show(history.steps, losses[-1])
 
         if self.scoring is not None:
-            self._score(self.scoring)
+            self._scoring = self._scoring or self.scoring()
+            self._score(self._scoring)
         if self.target_loss is not None and losses[-1] <= self.target_loss:
             history.stopped = "target_loss"
         if self.until is not None and self.until(history) and history.stopped == "epochs":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..engine.context import using
@@ -20,11 +21,13 @@ from .data import Table, checked_table, split
 from .epochs import Epochs, descend
 from .history import History
 from .objective import BatchLoss, Loss
-from .runner import CompileError, Runner, Task
+from .runner import CompileError, Runner
+from .task import Task
 
 _DEFAULT_STEPS = 5000
 _DEFAULT_LEAST_EPOCHS = 10
 _DEFAULT_RATE = 0.01
+_SCORED_ELEMENTS = 1 << 22  # in the widest layer, for one chunk of a pass that only scores
 
 
 def fit(
@@ -92,7 +95,7 @@ def fit(
         return error
 
     def scoring(part: Table, score: BatchLoss, name: str) -> Task:
-        chunk = max(size, chunk_rows(part.columns))
+        chunk = max(size, min(chunk_rows(part.columns), _SCORED_ELEMENTS // batch_loss.widest))
         return Task(_evaluating(score), part.columns, part.rows, chunk, dtype, name=name)
 
     training = Task(step, table.columns, table.rows, size, dtype, dial=optimizer.rate)
@@ -122,7 +125,8 @@ def fit(
     )
     with _training_mode(model), using(generator=generator, recording=True, evaluating=False):
         if held_out is not None:
-            loop.scoring = scoring(held_out, BatchLoss(model, loss, held_out), "validation loss")
+            score = BatchLoss(model, loss, held_out)
+            loop.scoring = partial(scoring, held_out, score, "validation loss")
         start = [(leaf, peek(leaf)) for leaf in loop.kept]
         try:
             loop.run()

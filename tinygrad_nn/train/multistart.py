@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..compiler.team import usable_cores
 from ..engine.context import using
 from ..engine.random import Generator, numpy_generator
 from ..nn.linear import check_size
@@ -112,8 +112,7 @@ def _on_threads(train: Train, seeds: list[int]) -> Multistart:
         finally:
             running.discard(threading.get_ident())
 
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cpus, "multistart") as pool:
+    with ThreadPoolExecutor(usable_cores(), "multistart") as pool:
         try:
             return _best_of(start, seeds, pool)
         except KeyboardInterrupt:

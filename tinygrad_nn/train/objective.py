@@ -32,6 +32,7 @@ class BatchLoss:
     def __init__(self, model: Module, loss: Loss, table: Table) -> None:
         self._model, self._loss, self._table = model, loss, table
         self._checked = False
+        self.widest = 1  # the most elements that a row takes up in any result
         if table.target is None and loss in _BUILT_IN:
             raise ValueError(f"y is None, but {loss.__name__} needs targets")
         self._passes_target = table.target is not None or _accepts(loss, None, None)
@@ -60,6 +61,8 @@ class BatchLoss:
         if not self._checked:
             with using(observer=None):  # not part of the step
                 self._check(prediction, target, loss)
+            results = (node for node in ancestors([loss]) if node.shape[:1] == batch[0].shape[:1])
+            self.widest = max([1, *(n.size // len(n) for n in results if n.op is not None)])
             self._checked = True
         return loss
 

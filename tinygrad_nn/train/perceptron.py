@@ -16,14 +16,16 @@ from ..engine.random import new_seed
 from ..engine.value import Value
 from ..nn.linear import check_size
 from ..nn.perceptron import Perceptron
-from ..nn.rows import chunk_rows, column_names
+from ..nn.rows import column_names
 from ..optim import SGD
 from .data import checked_table
 from .epochs import Epochs, descend
 from .history import History
-from .runner import Runner, Task
+from .runner import Runner
+from .task import Task
 
 _RULES = ("online", "batch", "reward_punishment")
+_POCKET_ROWS = 128  # scored at once; few enough to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def fit_perceptron(
         progress=progress,
     )
     if pocket:
-        loop.scoring = Task(weigh_mistakes, columns, rows, chunk_rows(columns), dtype)
+        loop.scoring = lambda: Task(weigh_mistakes, columns, rows, _POCKET_ROWS, dtype)
         loop.patience, loop.kept = math.inf, optimizer.params
     try:
         with using(recording=True):

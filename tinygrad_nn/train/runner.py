@@ -13,7 +13,7 @@ from ..engine.arrays import Array
 from ..engine.context import thread, using
 from ..engine.value import Value, overwrite, peek
 from .history import DivergenceError
-from .task import Task as Task
+from .task import Task
 
 if TYPE_CHECKING:
     from ..compiler.machine import Machine
