@@ -1,6 +1,8 @@
 """The estimators, held to scikit-learn's checks and to the numbers of its own estimators."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -214,6 +216,17 @@ def test_frames_sparse_rows_and_to_module_agree():
     for predict in (model.predict, model.to_module().predict):
         with pytest.raises(ValueError, match="order"):
             predict(frame[list("badc")])
+
+
+def test_the_example_goes_from_a_frame_with_gaps_to_predictions(capsys):
+    found = runpy.run_path(Path(__file__).parents[1] / "examples" / "frame_to_predictions.py")
+    assert list(found["model"].predict(found["new"])) == ["on time", "late", "on time"]
+    assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 90
+
+
+def test_a_modest_fit_compiles_and_runs_no_epoch_too_many():
+    model = MLPClassifier(max_iter=50, random_state=0).fit(*load_digits(return_X_y=True))
+    assert (model.backend_, model.n_iter_, len(model.loss_curve_)) == ("native", 50, 50)
 
 
 def test_progress_and_the_warning(capsys):

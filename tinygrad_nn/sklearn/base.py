@@ -26,6 +26,9 @@ from ..train.history import DivergenceError, History
 from .checks import dense
 
 FLOATS = (np.float64, np.float32)
+# Cross-validation and searches fit an estimator many times, and those fits share their machine
+# code. So `fit` is told of this many times the epochs when it weighs compilation against them.
+_USUAL_REFITS = 8
 
 
 class Rows(NamedTuple):
@@ -169,7 +172,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     print(f"Validation score: {score:f}")
                 if plateau.add(score, self.tol):
                     best = network.arrays()
-            return plateau.epochs >= patience
+            return plateau.epochs >= patience or self.n_iter_ == epochs
 
         try:
             while self.n_iter_ < epochs:
@@ -178,7 +181,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     rows.X,
                     rows.target,
                     sample_weight=rows.weight,
-                    epochs=epochs - self.n_iter_,
+                    epochs=epochs * _USUAL_REFITS if epochs > 1 else 1,
                     shuffle=bool(self.shuffle),
                     until=until,
                     seed=int(rng.randint(2**31 - 1)),

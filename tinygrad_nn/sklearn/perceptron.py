@@ -17,6 +17,8 @@ from .base import FLOATS, Estimator, Network, Rows
 from .checks import check_arguments
 from .labels import Classifier
 
+_MOST_REPEATS = 4  # of a row, on average
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Perceptron(Classifier, Estimator):
@@ -98,7 +100,7 @@ class Perceptron(Classifier, Estimator):
         rows, held_out = self._split(rows, rng)
         count = len(rows.X)
         if self.shuffle:
-            rows = _distinct(rows)
+            rows = _canonical(rows)
         network = self._network(self.coef_.dtype)
         network.biases[0].requires_grad = bool(self.fit_intercept)
         l1_share = {"l2": 0, "l1": 1}.get(self.penalty or "", self.l1_ratio)
@@ -149,24 +151,17 @@ class _Shrinking(Optimizer):
         return weight
 
 
-def _distinct(rows: Rows) -> Rows:
-    """Each distinct row once, with its total weight, in an order that only the rows decide.
+def _canonical(rows: Rows) -> Rows:
+    """The rows in an order that they alone decide, with small whole weights turned into repeats.
 
-    The rule depends on the order of the rows. This makes a weight of 2 the same as a repeated row.
+    The rule depends on the rows' order. Shuffling from this one makes a weight of 2 the same as a
+    row that is there twice.
     """
-    if rows.weight is not None:
-        rows = rows.pick(np.flatnonzero(rows.weight))
     direction = np.cos(np.arange(1.0, rows.X.shape[1] + 1))
-    keys = np.einsum("ij,j", np.ascontiguousarray(rows.X), direction) + rows.target
-    order = np.argsort(keys)
-    X, target, weight = rows = rows.pick(order)
-    ties = np.flatnonzero(np.diff(keys[order]) == 0)
-    repeats = ties[(X[ties] == X[ties + 1]).all(axis=1) & (target[ties] == target[ties + 1])] + 1
-    if not repeats.size:
-        return rows
-    starts = np.delete(np.arange(len(X)), repeats)
-    totals = np.add.reduceat(np.ones(len(X)) if weight is None else weight, starts)
-    return Rows(X[starts], target[starts], totals)
+    order = np.argsort(np.einsum("ij,j", np.ascontiguousarray(rows.X), direction) + rows.target)
+    if rows.weight is None or (rows.weight % 1).any() or rows.mean_weight > _MOST_REPEATS:
+        return rows.pick(order)
+    return rows._replace(weight=None).pick(order.repeat(rows.weight[order].astype(int)))
 
 
 def _shaped_like(present: Array, given: Any, name: str) -> Array:
