@@ -29,7 +29,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--rows", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
         add("--peers", nargs="*", choices=tables.PEERS, help="with no names, time only our side")
         add("--seconds", type=float, default=0.5, help="of one warm run (default: %(default)s)")
-        add("--repeats", type=int, default=3, help="the best counts (default: %(default)s)")
+        repeats = 2 if name in ("random", "growth") else 3
+        add("--repeats", type=int, default=repeats, help="the best counts (default: %(default)s)")
         add("--json", type=Path, metavar="FILE", help="save the results")
         add("--reuse", type=Path, metavar="FILE", help="take the peers' results from a saved run")
         if name == "random":

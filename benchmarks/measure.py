@@ -18,7 +18,7 @@ from .worker import Job, Result
 Verdict = dict[str, Any]
 
 _PATIENCE = 600  # seconds for one process
-_PEERS_SHARE = 0.4  # of our run's length: their timing holds no set-up to spread out
+_PEERS_SHARE = 0.2  # of our run's length: their timing holds no set-up to spread out
 
 
 def _environment() -> dict[str, str]:

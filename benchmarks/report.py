@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
-from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
-
 from .measure import Verdict
 from .worker import Result
 
@@ -27,17 +25,16 @@ _LIBRARIES = (
 
 
 def machine() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    # Not from llvmlite: a worker's peak of memory starts from the size of this process.
+    info = path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
+    named = re.search(r"model name\s*: (.*)", info)
+    vectors = " with AVX-512" if "avx512f" in info else " with AVX2" if "avx2" in info else ""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    features = get_host_cpu_features()
-    vectors = [name for name in ("avx512f", "avx2", "neon") if features.get(name)][:1]
-    processor = ", ".join([get_host_cpu_name(), *vectors])
     versions = {found.name: found.version for found in distributions()}
     libraries = ", ".join(f"{name} {versions[name]}" for name in _LIBRARIES if name in versions)
     return (
-        f"{named[1] if named else platform.machine()} ({processor}), "
-        f"{cores} cores, {platform.system()}. Python {platform.python_version()}, {libraries}."
+        f"{named[1] if named else platform.machine()}{vectors}, {cores} cores, "
+        f"{platform.system()}. Python {platform.python_version()}, {libraries}."
     )
 
 

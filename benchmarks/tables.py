@@ -20,6 +20,7 @@ PEERS = {
     "micrograd": "with_micrograd.fit",
     "torch.compile": "with_torch.compiled",
 }
+_SLOW_PEERS = {"scikit-learn", "autograd", "micrograd", "torch.compile"}
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,8 @@ class Row:
 def _race(name: str, ours: Job, peers: dict[str, str], target: float | None, **more: Any) -> Row:
     """A row on which the peers do the very same job."""
     against = {peer: replace(ours, contender=contender) for peer, contender in peers.items()}
-    more.setdefault("tolerance", 1e-8 if ours.net.dtype == "float64" else 1e-3)
+    more.setdefault("tolerance", 1e-8 if ours.net.dtype == "float64" else 1e-4)
     return Row(name, ours, against, target, **more)
-
-
-def _all_but(*usual: str) -> set[str]:
-    return set(PEERS) - set(usual)
 
 
 def _classifier(sizes: tuple[int, ...], rows: int, batch: int = 32, **more: Any) -> Net:
@@ -69,8 +66,7 @@ NETS = {name: net for name, (net, _) in TRAINING.items()}
 
 def training() -> Iterator[Row]:
     for name, (net, target) in TRAINING.items():
-        optional = _all_but("JAX", "PyTorch", "NumPy")
-        yield _race(name, Job("ours.fit", net), PEERS, target, optional=optional)
+        yield _race(name, Job("ours.fit", net), PEERS, target, optional=_SLOW_PEERS)
 
 
 def other() -> Iterator[Row]:
@@ -83,7 +79,7 @@ def other() -> Iterator[Row]:
     four_layers = _classifier((30, 100, 64, 37, 10), 100)  # ragged, with a short last batch
     for name, net in {"melon": NETS["melon"], "four-layers": four_layers}.items():
         yield Row(f"compile-{name}", Job("ours.native", net, 1, True), {}, 0.3, "under", "call")
-    job, optional = Job("ours.auto", NETS["melon"], 5000, True), _all_but("JAX", "NumPy")
+    job, optional = Job("ours.auto", NETS["melon"], 5000, True), _SLOW_PEERS | {"PyTorch"}
     about = "melon for 5,000 epochs, start to finish"
     yield _race("new-process", job, PEERS, 2, metric="process", optional=optional, about=about)
     job, numpy = Job("imports.ours", NETS["xor"], 1), {"import numpy": "imports.numpy"}
@@ -153,8 +149,7 @@ def random_nets(seed: int, count: int) -> Iterator[Row]:
             lr=rates[optimizer],
             seed=rng.getrandbits(31),
         )
-        optional = _all_but("JAX", "NumPy")
-        yield _race(f"random-{seed}-{i}", Job("ours.fit", net), PEERS, 2, optional=optional)
+        yield _race(f"random-{seed}-{i}", Job("ours.fit", net), PEERS, 2, optional=_SLOW_PEERS)
 
 
 def growth() -> Iterator[Row]:

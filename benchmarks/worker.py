@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from importlib import import_module
 from typing import Any
 
-from .contenders import Outcome, Run
+from .contenders import Outcome, Rehearsed, Run
 from .net import Net
 
 Result = dict[str, Any]
@@ -40,17 +40,19 @@ def _fill(run: Run, epochs: int, seconds: float) -> tuple[int, Outcome]:
     return epochs, outcome
 
 
-def _time(job: Job, run: Run, seconds: float, repeats: int) -> Result:
+def _time(job: Job, way: Run | Rehearsed, seconds: float, repeats: int) -> Result:
+    rehearse, run = way if isinstance(way, Rehearsed) else (way, way)
     steps = len(job.net.batches)
     epochs = job.epochs or math.ceil(job.net.check_steps / steps)
-    first = run(epochs)
+    first = rehearse(epochs)
     if job.cold:
         outcomes = [first]
     elif job.epochs:
         outcomes = [run(epochs) for _ in range(repeats)]
     else:
-        epochs, outcome = _fill(run, epochs, seconds)
-        outcomes = [outcome, *(run(epochs) for _ in range(repeats - 1))]
+        epochs, outcome = _fill(rehearse, epochs, seconds)
+        outcomes = [outcome] if rehearse is run else []
+        outcomes += [run(epochs) for _ in range(repeats - len(outcomes))]
     best = min(outcomes, key=lambda outcome: outcome.seconds)
     return {
         "step": best.seconds / (epochs * steps),
@@ -65,8 +67,8 @@ def _time(job: Job, run: Run, seconds: float, repeats: int) -> Result:
 def work(job: Job, seconds: float, repeats: int) -> Result:
     module, function = job.contender.split(".")
     results = []
-    for run in getattr(import_module(f"{__package__}.contenders.{module}"), function)(job.net):
-        results.append(_time(job, run, seconds, repeats))
+    for way in getattr(import_module(f"{__package__}.contenders.{module}"), function)(job.net):
+        results.append(_time(job, way, seconds, repeats))
         if job.cold:
             break
     if not results:

@@ -18,7 +18,16 @@ class Outcome(NamedTuple):
 
 
 Run = Callable[[int], Outcome]  # takes the number of epochs
-Runs = Iterator[Run]  # none, if the library cannot do the job
+
+
+class Rehearsed(NamedTuple):
+    """A way whose first call, and the search for a run's length, are made by another `Run`."""
+
+    rehearsal: Run
+    timed: Run
+
+
+Runs = Iterator[Run | Rehearsed]  # none, if the library cannot do the job
 
 
 class Stopwatch:

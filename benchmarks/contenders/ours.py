@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, pairwise, repeat
+from itertools import pairwise
 from typing import Any
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
 
 from ..net import KERNEL, MOMENTUM, Net
-from . import Outcome, Run, Runs, Stopwatch, scalars
+from . import Outcome, Rehearsed, Runs, Stopwatch, scalars
+
+_OnBackend = Callable[[str, int], Outcome]  # a `Run` that takes the backend first
 
 _HELD_OUT = 0.2  # validation rows for each training row
 
@@ -76,22 +78,22 @@ def _optimizer(net: Net, model: nn.Module) -> optim.Optimizer:
     return rules[net.optimizer](model.parameters(), net.lr)
 
 
-def _compiled_first() -> Iterator[str]:
-    """The default backend, but for the first call: the short check must meet the compiled code."""
-    return chain(["native"], repeat("auto"))
+def _by_default_backend(run: _OnBackend) -> Runs:
+    """Short runs would stay eager, so the check and the sizing ask for the compiled code."""
+    yield Rehearsed(partial(run, "native"), partial(run, "auto"))
 
 
-def _fitting(net: Net, backends: Iterator[str], extras: bool = False) -> Run:
+def _fitting(net: Net, extras: bool = False) -> _OnBackend:
     X, y = net.data()
 
-    def run(epochs: int) -> Outcome:
+    def run(backend: str, epochs: int) -> Outcome:
         model, held = _build(net), round(net.rows * _HELD_OUT)
         options: dict[str, Any] = {
             "loss": getattr(nn, net.loss),
             "optimizer": _optimizer(net, model),
             "batch_size": net.batch,
             "shuffle": extras,
-            "backend": next(backends),
+            "backend": backend,
         }
         if extras:
             options["validation"], options["patience"] = (X[:held], y[:held]), epochs
@@ -105,37 +107,37 @@ def _fitting(net: Net, backends: Iterator[str], extras: bool = False) -> Run:
     return run
 
 
-def fit(net: Net, extras: bool = False) -> Runs:
-    yield _fitting(net, _compiled_first(), extras)
+def fit(net: Net) -> Runs:
+    return _by_default_backend(_fitting(net))
 
 
 def auto(net: Net) -> Runs:
-    yield _fitting(net, repeat("auto"))
+    yield partial(_fitting(net), "auto")
 
 
 def native(net: Net) -> Runs:
-    yield _fitting(net, repeat("native"))
+    yield partial(_fitting(net), "native")
 
 
 def eager(net: Net) -> Runs:
-    yield _fitting(net, repeat("eager"))
+    yield partial(_fitting(net), "eager")
 
 
 def fit_with_extras(net: Net) -> Runs:
-    return fit(net, extras=True)
+    return _by_default_backend(_fitting(net, extras=True))
 
 
 def fit_plus_arithmetic(net: Net) -> Runs:
     """Plain `fit`, plus the validation's multiplications at the rate of the training's."""
     products = [n_in * n_out for n_in, n_out in pairwise(net.sizes)]
     share = _HELD_OUT * sum(products) / (3 * sum(products) - products[0])
-    (plain,) = fit(net)
+    plain = _fitting(net)
 
-    def run(epochs: int) -> Outcome:
-        outcome = plain(epochs)
+    def run(backend: str, epochs: int) -> Outcome:
+        outcome = plain(backend, epochs)
         return outcome._replace(seconds=outcome.seconds * (1 + share))
 
-    yield run
+    return _by_default_backend(run)
 
 
 def loop(net: Net) -> Runs:
@@ -173,19 +175,17 @@ def predict(net: Net) -> Runs:
 def perceptron(net: Net, pocket: bool = False) -> Runs:
     (X, y), (weight, bias) = net.data(), net.weights()
 
-    backends = _compiled_first()
-
-    def run(epochs: int) -> Outcome:
+    def run(backend: str, epochs: int) -> Outcome:
         model = nn.Perceptron.from_weights(weight[:, 0], -bias[0])
         with Stopwatch() as watch:
             result = tg.fit_perceptron(
-                model, X, y[:, 0], epochs=epochs, pocket=pocket, backend=next(backends)
+                model, X, y[:, 0], epochs=epochs, pocket=pocket, backend=backend
             )
         if len(result.mistakes) != epochs:
             raise RuntimeError("the perceptron stopped early")
         return Outcome(watch.seconds, float(abs(model.weight.data).sum()), result.backend)
 
-    yield run
+    return _by_default_backend(run)
 
 
 def pocket_perceptron(net: Net) -> Runs:
@@ -197,7 +197,7 @@ def estimator(net: Net) -> Runs:
 
     from . import with_sklearn
 
-    return with_sklearn.estimator(net, MLPClassifier)
+    yield with_sklearn.on_digits(net, MLPClassifier)
 
 
 def _explaining(net: Net, explain: Callable[[Callable[[], Value], nn.Module], object]) -> Runs:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from ..net import Net
-from . import Outcome, Runs, Stopwatch, formulas
+from . import Outcome, Run, Runs, Stopwatch, formulas
 
 _FUNCTIONS = formulas.functions(np)
 # The gradient before an activation, from the gradient after it and its output.
@@ -19,6 +20,12 @@ _BACK: dict[str, Callable[[Any, Any], Any]] = {
     "relu": lambda g, out: g * (out > 0),
     "softplus": lambda g, out: g * -np.expm1(-out),
 }
+
+
+def on_all_threads_and_one(run: Run) -> Runs:
+    yield run
+    with threadpool_limits(1):
+        yield lambda epochs: run(epochs)._replace(note="1 thread")
 
 
 def fit(net: Net) -> Runs:
@@ -56,4 +63,4 @@ def fit(net: Net) -> Runs:
                             )
         return Outcome(watch.seconds, formulas.final_loss(net, weights))
 
-    yield run
+    return on_all_threads_and_one(run)

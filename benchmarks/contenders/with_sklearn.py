@@ -11,7 +11,8 @@ from sklearn.linear_model import Perceptron
 from sklearn.neural_network import MLPClassifier
 
 from ..net import MOMENTUM, Net
-from . import Outcome, Runs, Stopwatch, formulas
+from . import Outcome, Run, Runs, Stopwatch, formulas
+from .with_numpy import on_all_threads_and_one
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 
@@ -49,10 +50,10 @@ def fit(net: Net) -> Runs:
             model.fit(X, y)
         return Outcome(watch.seconds, formulas.final_loss(net, weights))  # trained in place
 
-    yield run
+    yield from on_all_threads_and_one(run)
 
 
-def estimator(net: Net, classifier: Any = MLPClassifier) -> Runs:
+def on_digits(net: Net, classifier: Any) -> Run:
     """The defaults on digits. Each library draws its own weights, so accuracies are compared."""
     X, y = load_digits(return_X_y=True)
     X /= 16
@@ -67,7 +68,11 @@ def estimator(net: Net, classifier: Any = MLPClassifier) -> Runs:
             raise RuntimeError(f"the estimator ran {model.n_iter_} epochs of {epochs}")
         return Outcome(watch.seconds, model.score(X, y))
 
-    yield run
+    return run
+
+
+def estimator(net: Net) -> Runs:
+    return on_all_threads_and_one(on_digits(net, MLPClassifier))
 
 
 def perceptron(net: Net) -> Runs:
