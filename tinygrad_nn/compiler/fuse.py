@@ -162,9 +162,10 @@ def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
         return True
     if node.size == 1 and node.name in ("negative", "cast") and node.inputs[0].name != "negative":
         return True
-    for kernel, _, repeats in uses:
-        if len(kernel.members) >= _MOST_NODES or (node.kind == "reduce" and repeats > 1):
-            return False
+    if any(len(use.kernel.members) >= _MOST_NODES for use in uses):
+        return False
+    if node.kind == "reduce" and (len(uses) > 1 or uses[0].repeats > 1):
+        return False
     return sum(math.prod(use.kernel.shape) * use.repeats for use in uses) <= node.size
 
 

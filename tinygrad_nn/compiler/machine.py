@@ -109,7 +109,8 @@ class Machine:
     def __init__(self, exact: bool) -> None:
         self.target, self.exact = host(), exact
         self._slots: dict[Value, _Slot] = {}
-        self._run = _RUN(runtime("epochs").address("run"))
+        self._loop = runtime("epochs")  # held: two threads may each have made one
+        self._run = _RUN(self._loop.address("run"))
         self._unused_dial = ctypes.c_double()
 
     def slot(self, leaf: Value) -> _Slot | None:

@@ -36,11 +36,8 @@ Path = tuple[Any, str]
 
 class Fingerprint:
     def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
-        generators = {"np.random": np.random.get_state(legacy=False), "random": random.getstate()}
-        self._marks: list[tuple[Path, Any]] = [
-            ((None, f"the global generator of {name}"), _state_mark(state))
-            for name, state in generators.items()
-        ]
+        state = _state_mark(np.random.get_state(legacy=False))
+        self._marks: list[tuple[Path, Any]] = [((None, "the global generator of np.random"), state)]
         self._seen: dict[int, Any] = {}  # holds each object, so that no other takes its id
         pending: deque[tuple[Path, Any]] = deque(((None, k), root) for k, root in roots)
         while pending:
@@ -175,6 +172,9 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     yield ".__kwdefaults__", function.__kwdefaults__
     yield f"{function.__name__}.__dict__", function.__dict__
     variables, attributes = _names(code)
+    # Only where it is named: other threads, such as Dask's, draw from it all the time.
+    if "random" in attributes or any(function.__globals__.get(n) is random for n in variables):
+        yield "the global generator of random", random.random
     for name in variables:
         yield name, (found := function.__globals__.get(name))
         if isinstance(found, ModuleType) and not _is_library(found.__name__):
