@@ -212,3 +212,10 @@ def test_a_gradient_for_an_earlier_dropout_mask():
     dropped = dropout(x)
     assert "earlier run" in str(tg.compare(lambda: dropout(x).sum(), {"x": x}, {"x": dropped.data}))
     assert tg.compare(dropped.sum(), {"x": x}, {"x": dropped.data}).ok
+
+
+@pytest.mark.parametrize(("dtype", "lead"), [(np.float32, 14), (np.float64, 33)])
+def test_a_confident_softmax_raises_no_alarm(dtype, lead):
+    logits = np.array([[lead, 0.3, -0.4]], dtype)
+    hand = np.exp(logits - lead) / np.exp(logits - lead).sum() - np.eye(1, 3, dtype=dtype)
+    assert row_for(lambda z: nn.cross_entropy(z, [0]), logits, hand).ok

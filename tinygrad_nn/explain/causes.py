@@ -253,15 +253,15 @@ class Diagnosis:
             errors > case.floor + min(case.rtol * largest(true), errors.max() / 100)
         )
         share = errors.max() / largest(true)
+        if wrong <= true.size / 2:
+            return f"Yours differs in only {wrong} of {true.size} elements: check your indices."
+        if share < 1e-3:
+            power = math.ceil(math.log10(share))
+            return f"Yours is close, but not equal: if you rounded it, pass rtol=1e{power}."
         searched = "No known slip gives" if self._work_left > 0 else "No slip that was tried gives"
-        advice = (
-            f"if you rounded them, pass rtol=1e{math.ceil(math.log10(share))}"
-            if share < 1e-3 and wrong > true.size / 2
-            else "label the values between it and the loss, and pass their gradients too"
-        )
         return (
-            f"{searched} your numbers, which differ in {wrong} of {true.size} elements, by up to "
-            f"{100 * share:.2g}% of the largest: {advice}."
+            f"{searched} your numbers: to narrow it down, label the values on the way to the loss "
+            "and pass their gradients too."
         )
 
 

@@ -137,10 +137,12 @@ class _Checker:
             if self._rtol is None:  # a small element may not hide behind a large one
                 allowed = np.minimum(allowed, _ELEMENT_RTOL * np.abs(reference) + 1e-3 * allowed)
             errors = np.nan_to_num(np.abs(hand - reference), nan=np.inf, posinf=np.inf)
-            return np.where(errors > allowed + floor, errors, 0)
+            return np.where(errors <= allowed + floor, 0, errors)
 
         # At a kink, the slope of either side is a fair convention, and so is their mean.
         fair = [true, *sides, *([(sides[0] + sides[1]) / 2] if sides else [])]
+        if node in self._replay.as_recorded:  # float32 can round a value right onto a kink
+            fair.append(self._replay.as_recorded[node])
         reference = next((r for r in fair if not excess(r).any()), true)
         errors, beyond = np.abs(hand - reference), excess(reference)
         row.max_error = float(errors.max(initial=0)) * abs(subject.unit)

@@ -67,7 +67,8 @@ class Probe:
         size, suspected = largest(gradient), False
         tried: set[Index] = set()
         for index in itertools.chain(first, others):
-            if len(tried) >= _LEAST_ELEMENTS and self.calls >= calls:
+            spent = len(tried) >= _LEAST_ELEMENTS and self.calls >= calls
+            if spent or len(tried) == _MOST_ELEMENTS:
                 break
             if index in tried:
                 continue

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARKERS = "o^sDvP*X"
-_MOST_CLASSES = 20
+MOST_CLASSES = 20
 _MOST_TICKS = 40
 _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 
@@ -75,8 +75,8 @@ def boundary(
     if labels.shape[:1] != (len(points),):
         raise ValueError(f"X has {len(points)} rows, but y has shape {labels.shape}")
     labels = labels.argmax(axis=1) if labels.size > len(labels) else labels.ravel()
-    if len(classes := np.unique(labels)) > _MOST_CLASSES:
-        raise ValueError(f"y has {len(classes)} classes; a boundary shows at most {_MOST_CLASSES}")
+    if len(classes := np.unique(labels)) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes; a boundary shows at most {MOST_CLASSES}")
 
     low, high = points.min(axis=0), points.max(axis=0)
     margin = np.where(high > low, 0.15 * (high - low), 1.0)
@@ -92,7 +92,7 @@ def boundary(
         ax.contourf(across, up, lead, [0, np.inf], colors=[colours(k % 20)], alpha=0.2)
         if lead.min() < 0 < lead.max():
             ax.contour(across, up, lead, [0], colors="0.25", linewidths=1)
-    size = float(np.clip(4000 / len(points), 8, 70))
+    size = float(np.clip(6000 / len(points), 14, 70))
     numbered = scores.shape[1] > len(classes) and np.isin(classes, range(scores.shape[1])).all()
     for rank, name in enumerate(classes.tolist()):
         k = int(name) if numbered else rank

@@ -44,6 +44,9 @@ class Replay:
                 if source.requires_grad:
                     self.uses[source].append((node, position))
         self.gradients = self.backward()
+        # The gradients in the graph's own precision, where that is lower.
+        own = _backward(root) if self.precision == FLOAT32 else {}
+        self.as_recorded = {self.copy_of[v]: g for v, g in own.items() if v in self.copy_of}
 
     def backward(
         self, intercept: Intercept | None = None, within: Iterable[Value] | None = None
@@ -150,7 +153,7 @@ def _may_jump(op: Op) -> bool:
 def _backward(
     root: Value, intercept: Intercept | None = None, within: Iterable[Value] | None = None
 ) -> Gradients:
-    seed = np.ones(root.shape)[()]
+    seed = np.ones(root.shape, root.dtype)[()]
     return backpropagate(root, seed, within=set(within) if within else None, intercept=intercept)
 
 
@@ -185,6 +188,8 @@ def _copy(
         pairs = zip(copy.inputs, node._saved, strict=True)
         copy._saved = [numbers[v] if v in numbers else _wide(saved) for v, saved in pairs]
         copy._array = numbers[copy] = alter(_forward(node, copy._saved))
+        if node.op.name == "log_softmax":  # the log of a rounded 1 is off by more than its size
+            copy._array = numbers[copy] = copy._array + (alter(np.ones(node.shape)) - 1)
         if settled(node.op):
             copy._array, copy._saved = _wide(node._array), [_wide(a) for a in node._saved]
     return copies, numbers

@@ -1,0 +1,52 @@
+"""The command's report, in Chromium."""
+
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tinygrad_nn.cli import main
+
+SECTIONS = ["Network", "Training", "Gradients", "Equations", "Walkthrough"]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+def opened(chromium, path, *arguments):
+    """The report on a phone's screen, checked for what every report must do."""
+    assert main([*map(str, arguments), "--out", str(path)]) == 0
+    page, requests, errors = chromium.new_page(viewport={"width": 360, "height": 700}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(path.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert page.locator("h2").all_inner_texts() == SECTIONS
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    walkthrough = page.frame_locator("iframe")
+    walkthrough.get_by_role("button", name="Next").click()
+    expect(walkthrough.locator("#status")).to_contain_text("Forward")
+    assert not errors
+    return page
+
+
+def test_the_default_report(chromium, tmp_path):
+    page = opened(chromium, tmp_path / "report.html")
+    assert page.get_by_alt_text("The decision boundary").is_visible()
+    gradients = page.locator("#gradients").inner_text()
+    assert "All 6 gradients pass" in gradients and "updated_weights" in gradients
+    assert "β" in page.locator("#equations").text_content()
+
+
+def test_a_deep_regression_on_a_file_with_an_awkward_name(chromium, tmp_path):
+    X, name = np.random.default_rng(0).normal(size=(40, 5)), "<img src=x>&$西瓜" + "w" * 60 + ".npz"
+    np.savez(tmp_path / name, X=X, y=X[:, 0])
+    options = ["--data", tmp_path / name, "--hidden", 4, 3, "--activation", "relu", "--epochs", 2]
+    page = opened(chromium, tmp_path / "report.html", *options)
+    assert name in page.locator("h1").inner_text()
+    assert page.locator("img").count() == 2

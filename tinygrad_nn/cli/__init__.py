@@ -1,0 +1,5 @@
+"""The command `tinygrad-nn`."""
+
+from .command import main
+
+__all__ = ["main"]

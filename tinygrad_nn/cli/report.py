@@ -1,0 +1,129 @@
+"""The report: one page that holds all its pictures, and loads nothing."""
+
+from __future__ import annotations
+
+import base64
+import html
+import io
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from .. import textbook
+from ..explain import plot
+from ..explain.compare_textbook import compare_textbook
+from ..explain.comparison import Comparison
+from ..explain.derive import derive
+from ..explain.draw import draw
+from ..explain.names import printable
+from ..explain.walkthrough import walkthrough
+from .run import Run
+
+_MOST_POINTS = 2000
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<style>
+body { max-width: 64rem; margin: 0 auto; padding: 1rem 1rem 3rem; color: #1f2933;
+       background: #fff; font: 16px/1.5 system-ui, sans-serif; }
+h1, dd { overflow-wrap: anywhere; }
+h1 { font-size: 1.7rem; line-height: 1.2; }
+h2 { margin-top: 2.2rem; padding-top: 1rem; border-top: 1px solid #cbd2d9; font-size: 1.25rem; }
+nav { display: flex; flex-wrap: wrap; gap: 0.2rem 1rem; }
+a { color: #2166ac; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2rem 1rem; }
+dt, small { color: #52606d; }
+dd { margin: 0; }
+img { display: block; max-width: 100%; margin: 0 auto; }
+.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
+         gap: 1rem; }
+#gradients table { font-size: 0.9rem; }
+@media (max-width: 30rem) { dl { display: block; } dd { margin-bottom: 0.4rem; } }
+</style>
+"""
+
+
+def page(run: Run, gradients: Comparison) -> str:
+    error = run.error()
+    compared = (
+        "The book's formulas, written by hand, beside autograd and finite differences. "
+        "The rows are g and e, and the four updates at a learning rate of 1."
+        if run.is_textbook
+        else "Autograd beside finite differences."
+    )
+    sections = {
+        "Network": _say("The trained weights. The inputs are standardised first.")
+        + _image(draw(run.network).svg().encode(), "The network's units and weights"),
+        "Training": _say("The held-out rows are only watched: they take no part in training.")
+        + f'<div class="plots">{"".join(_plots(run))}</div>',
+        "Gradients": _say(
+            f"For one held-out sample. {compared} Each row shows its largest element."
+        )
+        + gradients._repr_html_()
+        + (_planted_slip(run) if run.is_textbook else ""),
+        "Equations": _say("Read from the recorded graph, by each operation's own derivative rule.")
+        + derive(error).html(),
+        "Walkthrough": _say("The same sample, a step at a time. Use the buttons or the arrow keys.")
+        + walkthrough(error).iframe(640),
+    }
+    title = _text(f"A network trained on {run.problem.name}")
+    facts = [f"<dt>{name}</dt><dd>{_text(text)}</dd>" for name, text in run.setup() + run.results()]
+    links = [f'<a href="#{name.lower()}">{name}</a>' for name in sections]
+    bodies = [
+        f'<section id="{name.lower()}"><h2>{name}</h2>\n{body}</section>\n'
+        for name, body in sections.items()
+    ]
+    return (
+        f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n"
+        f"<dl>{''.join(facts)}</dl>\n<nav>{''.join(links)}</nav>\n{''.join(bodies)}</body>\n</html>\n"
+    )
+
+
+def _planted_slip(run: Run) -> str:
+    """What a wrong gradient looks like; nothing, where the slip is too faint to matter."""
+    (x, y), (v, gamma, w, theta) = run.sample(), run.network.to_textbook()
+    step = textbook.backprop(x, y, v, gamma, w, theta)
+    e = step.b * (1 - step.b) * ((w + step.deltas(1)["w"]) @ step.g)
+    diagnosis = compare_textbook(run.network, x, y, {"g": step.g, "e": e})
+    if diagnosis.ok:
+        return ""
+    intro = "Here is a common slip, made on purpose. The check is given only the numbers g and e."
+    shown = Comparison([diagnosis["g"], diagnosis["e"]])
+    return f"<h3>When a gradient is wrong</h3>{_say(intro)}{shown._repr_html_()}"
+
+
+def _plots(run: Run) -> list[str]:
+    X, labels = run.problem.X, run.problem.labels
+    plots = [_plotted("The loss of each epoch", plot.history, run.history)]
+    if labels is not None and X.shape[1] == 2 and run.problem.targets.shape[1] <= plot.MOST_CLASSES:
+        some = slice(None, None, -(-len(X) // _MOST_POINTS))
+        plots.append(
+            _plotted("The decision boundary", plot.boundary, run.model, X[some], labels[some])
+        )
+    return plots
+
+
+def _plotted(title: str, plotter: Callable[..., Any], *arguments: Any) -> str:
+    figure, file = Figure(figsize=(5, 3.7), layout="constrained"), io.BytesIO()
+    plotter(*arguments, ax=figure.add_subplot(title=title))
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return _image(file.getvalue(), title)
+
+
+def _image(svg: bytes, description: str) -> str:
+    """As an image, each picture keeps its ids and styles to itself."""
+    encoded = base64.b64encode(svg).decode()
+    return f'<img alt="{_text(description)}" src="data:image/svg+xml;base64,{encoded}">'
+
+
+def _text(words: str) -> str:
+    return html.escape(printable(words))
+
+
+def _say(words: str) -> str:
+    return f"<p>{_text(words)}</p>\n"
