@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tinygrad_nn as tg
 from tinygrad_nn import nn, optim
 
-BACKENDS = ["eager", "native"]
-
 
 def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape)
@@ -96,7 +94,6 @@ def test_batch_norm_without_momentum_or_without_averages():
     assert_allclose(nn.BatchNorm(2, track_running_stats=False).predict(x), standardized(x, 0))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_last_batch_of_one_row_leaves_the_averages_alone(backend):
     X, model = normal(5, 2), nn.Sequential(nn.BatchNorm(2, momentum=1), nn.Linear(2, 1))
     history = tg.fit(model, X, X[:, 0], epochs=4, batch_size=4, shuffle=False, backend=backend)
@@ -113,7 +110,6 @@ def test_embedding_adds_up_repeats_and_skips_padding():
     assert layer.weight.grad[:, 0].tolist() == [1, 2, 0, 0] and not rows.data[0, 1].any()
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("index", [4, -1, 10**12, 1.5])
 def test_a_bad_embedding_index_in_a_late_batch_is_an_error(backend, index):
     model, X = nn.Embedding(4, 1, seed=0), np.array([0, 1, 2, 3] * 10 + [index, 0])
@@ -194,7 +190,7 @@ def test_float32_stays_float32(name):
 def test_both_backends_take_the_same_steps(name):
     start, X = networks()[name]
     y, runs = np.arange(14) % 2, []
-    for backend in BACKENDS:
+    for backend in "eager", "native":
         model = copy.deepcopy(start)
         history = tg.fit(
             model,

@@ -84,8 +84,8 @@ def test_any_index_does_what_numpy_does(data, shape):
         return
     weights = probe(positions.shape, 1)
     assert_array_equal(x[key].data, np.ravel(x.data)[positions], strict=True)
-    (x[key] * weights + x[key] + x[key]).sum().backward()
-    expected = np.bincount(positions.ravel(), weights.ravel() + 2, x.size)
+    (x[key] * weights + sum(x[key] for _ in range(10))).sum().backward()
+    expected = np.bincount(positions.ravel(), weights.ravel() + 10, x.size)
     assert_allclose(x.grad, expected.reshape(shape))
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from .context import thread, using
 from .ops.elementwise import GUARD, IDENTITY
-from .ops.indexing import ADD_IN_PLACE
+from .ops.indexing import GATHER, SCATTER, SLICE
 from .ops.reductions import MAX, MIN, SUM, with_axes_kept
+from .ops.shape import CONCATENATE
 from .value import NO_PARAMS, Value, as_value, compute, constant, peek, record
 
 # (node, input position, the node's gradient, the share for that input) -> the share to send
@@ -20,6 +21,7 @@ Intercept = Callable[[Value, int, Any, Any], Any]
 _by_serial = attrgetter("serial")
 _COMPUTING = ("elementwise", "reduction", "opaque")  # the families whose rules can make a NaN
 _COPYING = (SUM, MAX, MIN)  # except these
+_FEW_PICKS = 8
 
 
 def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int = 0) -> list[Value]:
@@ -87,21 +89,20 @@ def backpropagate(
         intercept = observer.propagated
     order = ancestors([root], tracked_only=True) if within is None else within
     gradients = {root: seed}
-    owned: dict[Value, Any] = {}  # the gradients that no other node shares
+    picks: dict[Value, list[Value]] = {}  # the results of indexing each Value
     past_selection = False
     for node in sorted(order, key=_by_serial, reverse=True):
+        if picks and node._tracked and (deferred := picks.get(node, [])[_FEW_PICKS:]):
+            gradients[node] = gradients[node] + _scatter_all(deferred, gradients)
         op = node.op
         if op is None or (g := gradients.get(node)) is None:
             continue
         saved, params, rules = node._saved, node.params, op.rules
         guarded = op.singular or (past_selection and op.family in _COMPUTING and op not in _COPYING)
         past_selection = past_selection or op.selects
-        if op.selects and op in ADD_IN_PLACE and not symbolic and intercept is None:
-            source = node.inputs[0]
-            if source in gradients:  # not its first use
-                if gradients[source] is not owned.get(source):
-                    gradients[source] = owned[source] = np.array(gradients[source])
-                ADD_IN_PLACE[op](gradients[source], g, *saved[1:], **params)
+        if (op is SLICE or op is GATHER) and intercept is None:
+            picks.setdefault(node.inputs[0], []).append(node)
+            if len(picks[node.inputs[0]]) > _FEW_PICKS:
                 continue
         if symbolic:
             arguments = (g, node, *map(_as_it_was, node.inputs, saved))
@@ -137,6 +138,20 @@ def unbroadcast(gradient: Any, like: Any) -> Any:
         stretched = tuple(i for i, n in enumerate(like.shape) if n != gradient.shape[i])
         gradient = gradient.sum(axis=stretched, keepdims=True)
     return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)
+
+
+def _scatter_all(picks: list[Value], gradients: dict[Value, Any]) -> Any:
+    """The sum of the shares that many indexings send to one Value, made as one array.
+
+    A loop over n rows then costs n, where a whole array of zeros for each would cost n².
+    """
+    whole = picks[0]._saved[0]
+    numbered = np.arange(whole.size).reshape(whole.shape)
+    places = [p.op.forward(numbered, *p._saved[1:], **p.params).ravel() for p in picks if p.op]
+    shares = compute(CONCATENATE, *(gradients[pick].ravel() for pick in picks), axis=0)
+    return compute(SCATTER, shares, np.concatenate(places), shape=(whole.size,)).reshape(
+        whole.shape
+    )
 
 
 def _unpoisoned(node: Value, g: Any, share: Any) -> Any:

@@ -14,7 +14,7 @@ from ..arrays import BOOL, held_type
 from ..context import using
 from ..dispatch import offer, refuse_out
 from ..op import BUILT_IN, Op, Rule, define
-from ..operands import as_values
+from ..operands import as_floats, as_values
 from ..value import Value, apply, as_value, compute
 
 
@@ -25,6 +25,9 @@ def _unary(
     op = define(name, "elementwise", forward, (rule,), singular=singular)
 
     def function(x: Any) -> Value:
+        if x.__class__ is not Value or not x._tracked:
+            x = as_value(x)
+            x = as_floats(x) if x.dtype == BOOL else x  # NumPy would compute in float16
         return apply(op, x)
 
     function.__name__ = function.__qualname__ = name
@@ -99,7 +102,7 @@ sign = _unary("sign", np.sign, None)
 step = _unary("step", _step, None)
 gelu = _unary(
     "gelu",
-    lambda x: x * _normal_cdf(x),
+    lambda x: np.maximum(x, -40.0) * _normal_cdf(x),  # not -∞ · 0
     lambda g, out, x: g * (compute(NORMAL_CDF, x) + x * _normal_pdf(x)),
 )
 Value.__abs__ = abs  # type: ignore[assignment]

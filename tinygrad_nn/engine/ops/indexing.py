@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,19 +66,6 @@ SCATTER: Op = define(
     _scatter,
     (lambda g, out, x, *indices, shape: compute(GATHER, g, *indices),),
 )
-
-
-def _add_to_slice(total: Any, g: Any, key: tuple[Any, ...]) -> None:
-    view = total[key]
-    view += g
-
-
-# `(total, g, *other inputs, **params)` adds the share of the first input to `total`, in place. A
-# loop over n rows then costs n, where n shares of the whole array's size would cost n².
-ADD_IN_PLACE: dict[Op, Callable[..., None]] = {
-    SLICE: _add_to_slice,
-    GATHER: lambda total, g, *indices: np.add.at(total, indices, g),
-}
 WITHIN = define("within", "elementwise", _within)
 
 
