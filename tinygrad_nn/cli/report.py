@@ -43,7 +43,13 @@ img { display: block; max-width: 100%; margin: 0 auto; }
 .plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
          gap: 1rem; }
 #gradients table { font-size: 0.9rem; }
-@media (max-width: 30rem) { dl { display: block; } dd { margin-bottom: 0.4rem; } }
+@media (max-width: 36rem) {
+  dl { display: block; }
+  dd { margin-bottom: 0.4rem; }
+  #gradients table { font-size: 0.7rem; }
+  #gradients tr > :is(:nth-child(2), :nth-child(3), :nth-last-child(2)) { display: none; }
+  #gradients tr > * { padding: 0.3em !important; }
+}
 </style>
 """
 

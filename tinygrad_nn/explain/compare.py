@@ -111,10 +111,14 @@ def gradcheck(
     usual = _argument_names(f)
     names = unique({i: v.label or usual.get(i, f"x{i}") for i, v in variables.items()})
 
+    is_single = True
+
     def derivative(times: int) -> Value:
         """A random combination of the derivatives of that order."""
-        rng = np.random.default_rng(0)
-        total = _combined(f(*arguments), rng)
+        nonlocal is_single
+        rng, outputs = np.random.default_rng(0), f(*arguments)
+        total = _combined(outputs, rng)
+        is_single = total is outputs
         for _ in range(times):
             found = backpropagate(total, constant(np.ones_like(peek(total))[()]))
             total = _combined([found.get(v, 0.0) for v in variables.values()], rng)
@@ -129,6 +133,8 @@ def gradcheck(
             row.name += suffix
         rows += found.rows
         notes += [] if times else found._notes
+    if order > 1 or not is_single:
+        notes.append("Several outputs, or derivatives, are summed with fixed random weights.")
     return Comparison(rows, notes)
 
 

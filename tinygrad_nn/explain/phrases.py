@@ -19,8 +19,8 @@ class Phrases:
     @cached_property
     def _names(self) -> dict[Value, str]:
         nodes = ancestors([self._root])
-        arrays = {v for v in nodes if v.op is None and (v.ndim or v.requires_grad)}
-        return node_names(nodes, only=arrays) | self._given
+        variables = {v for v in nodes if v.op is None and v.requires_grad}
+        return node_names(nodes, only=variables) | self._given
 
     def equation(self, node: Value) -> str:
         """`h = tanh(z)`, or the right side alone for a node with no name."""
@@ -33,7 +33,7 @@ class Phrases:
         if node in self._names:
             return self._names[node]
         if node.op is None:
-            return f"{peek(node):g}"
+            return f"array[{'x'.join(map(str, node.shape))}]" if node.ndim else f"{peek(node):g}"
         return self._formula(node, depth) if depth else "..."
 
     def _formula(self, node: Value, depth: int) -> str:
