@@ -14,15 +14,14 @@ from .tape import BackwardTape, check_value
 
 _LINES_ON_A_PAGE = 60  # of each pass; typesetting thousands would hang a browser
 
-_STYLE = """<style>
+_STYLE = """
 .tg-equations { overflow-x: auto; }
 .tg-equations table { border-collapse: collapse; width: auto; margin: 0; }
 .tg-equations tr, .tg-equations td, .tg-equations th { border: 0; background: none; }
 .tg-equations th { text-align: left; padding: 0.7em 0 0.2em; }
 .tg-equations td { text-align: left; vertical-align: baseline; padding: 0.3em 0; }
 .tg-equations td:first-child { text-align: right; padding-left: 1em; }
-.tg-equations math { font-size: 1.1em; }
-</style>"""
+"""
 
 
 def derive(output: Value) -> Derivation:
@@ -88,9 +87,10 @@ class Derivation:
             rows.append(f'<tr><th colspan="2">{title}</th></tr>')
             for left, right in lines:
                 sides = left, notation.operator("=") * bool(left) + right
-                cells = (f'<td><math displaystyle="true">{side}</math></td>' for side in sides)
+                cells = (f"<td>{notation.formula(side)}</td>" for side in sides)
                 rows.append(f"<tr>{''.join(cells)}</tr>")
-        return f'<div class="tg-equations">{_STYLE}<table>{"".join(rows)}</table></div>'
+        style = f"<style>{_STYLE}.tg-equations math {{ font-family: {notation.fonts}; }}</style>"
+        return f'<div class="tg-equations">{style}<table>{"".join(rows)}</table></div>'
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(_LINES_ON_A_PAGE)}$$"

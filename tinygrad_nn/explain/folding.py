@@ -10,8 +10,7 @@ from ..engine.context import Scope
 from ..engine.value import Value
 from .names import calls, member_paths
 
-# Graphviz's time follows the number of rows that the edges cross, more than the number of nodes.
-_CROSSED_ROWS_PER_NODE = 12
+_TANGLE_PER_NODE = 150  # the most that Graphviz lays out in a few seconds
 
 
 @dataclass(eq=False)
@@ -47,6 +46,12 @@ def rows(boxes: Sequence[Box]) -> dict[Box, int]:
     return distance
 
 
+def tangle(boxes: Sequence[Box]) -> int:
+    """The rows that all edges cross. Graphviz's time follows this more than the count of nodes."""
+    distance = rows(boxes)
+    return sum(distance[source] - distance[user] for source, user in links(boxes))
+
+
 def fold(
     nodes: Sequence[Value],
     depth: int | None,
@@ -60,20 +65,21 @@ def fold(
     depth = deepest if depth is None else min(depth, deepest)
     asked = _by_module(chains, depth)
     for boxes in itertools.chain([asked], (_by_module(chains, d) for d in range(depth - 1, 0, -1))):
-        if len(boxes) <= max_nodes:
-            distance = rows(boxes)
-            crossed = sum(distance[source] - distance[user] for source, user in links(boxes))
-            if crossed <= _CROSSED_ROWS_PER_NODE * max(max_nodes, 300):
-                return boxes
+        if len(boxes) <= max_nodes and tangle(boxes) <= _TANGLE_PER_NODE * max_nodes:
+            return boxes
     return _by_stretch(asked, max_nodes, named, faulty)
 
 
 def _chains(nodes: Sequence[Value]) -> dict[Value, list[Scope]]:
-    """The calls around each node. A module's own leaf goes where it is first used."""
+    """The calls around each node. A module's own leaves and masks go where first used."""
     held = member_paths(nodes)
     chains = {node: calls(node.scope) for node in nodes}
+    start = next((node.serial for node in nodes if node.op is not None), 0)
     for node in reversed(nodes):
-        chains.update((v, chains[node]) for v in node.inputs if v.op is None and id(v) in held)
+        for leaf in node.inputs:
+            on_the_way = leaf.serial > start and leaf.label is None and not leaf.requires_grad
+            if leaf.op is None and (id(leaf) in held or on_the_way):
+                chains[leaf] = chains[node]
     return {node: chains[node] for node in nodes}
 
 

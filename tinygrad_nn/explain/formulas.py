@@ -73,15 +73,23 @@ class Writer:
 
     def write(self, term: Term, symbol: Callable[[Term], Piece] | None = None) -> str:
         """`symbol` can put something else, such as numbers, in the place of names."""
-        term = _without_unit_axes(unspread(term))  # an equation holds element by element
+        silent = _silent_reshapes(parts(term))
+        term = unspread(term)  # an equation holds element by element
         pieces: dict[Term, Piece] = {}
         for part in parts(term):
             if part.op == "symbol":
                 pieces[part] = (symbol or self._symbol)(part)
+            elif part in silent:
+                pieces[part] = pieces[part.args[0]]
             else:
                 pieces[part] = self._piece(part, pieces)
         text = self._within(pieces[term], Level.RELATION)
         return self.notation.fence(text, "[]") if term.op in _RELATIONS else text
+
+    def number(self, value: float, precision: int = 6) -> Piece:
+        size = digits(value, precision)
+        level = Level.FRACTION if "e" in size else Level.ATOM
+        return Piece(self.notation.number(size), level, value < 0)
 
     def _symbol(self, term: Term) -> Piece:
         write = self.notation
@@ -103,8 +111,8 @@ class Writer:
     def _piece(self, term: Term, pieces: Mapping[Term, Piece]) -> Piece:
         write, within, params = self.notation, self._within, term.params
         if term.op == "number":
-            return Piece(write.number(digits(params["value"])), negative=params["value"] < 0)
-        args = [pieces[_as_operand(arg, term)] for arg in term.args]
+            return self.number(params["value"])
+        args = [pieces[arg] for arg in term.args]
         a, b = args[0], args[-1]
         match term.op:
             case "scale":
@@ -134,6 +142,8 @@ class Writer:
                 return self._power(a, Piece(write.number(str(params.get("exponent", 2)))))
             case "sqrt":
                 return Piece(write.root(within(a, Level.RELATION)), Level.POWER)
+            case "indicator" if a.level >= Level.POWER:
+                return a
             case "abs" | "indicator":
                 return Piece(
                     write.fence(within(a, Level.RELATION), "||" if term.op == "abs" else "[]")
@@ -151,7 +161,7 @@ class Writer:
                 return self._indexed(a, [write.words(index_text(params["key"]))])
             case "gather":
                 return self._indexed(a, [within(index, Level.RELATION) for index in args[1:]])
-            case "reshape" if [n for n in term.shape if n != 1] == list(term.args[0].shape):
+            case "reshape" if _long_axes(term) == term.args[0].shape:
                 key = ", ".join("None" if n == 1 else ":" for n in term.shape)
                 return self._indexed(a, [write.words(key)])
             case op if op in _RELATIONS:
@@ -188,7 +198,7 @@ class Writer:
     ) -> Piece:
         above, below = _ratio(abs(factor))
         if core.op == "divide":
-            top, bottom = (pieces[_as_operand(arg, core)] for arg in core.args)
+            top, bottom = (pieces[arg] for arg in core.args)
             top = self._times(above, None if core.args[0].is_number(1) else top)
             scaled = self._quotient(top, self._times(below, bottom))
         elif below == "1":
@@ -225,20 +235,28 @@ def _ratio(size: float) -> tuple[str, str]:
     return digits(size), "1"
 
 
-def _without_unit_axes(term: Term) -> Term:
-    """Past a reshape that only adds or drops axes of length 1."""
-    if term.op == "reshape":
-        before, after = ([n for n in t.shape if n != 1] for t in (term.args[0], term))
-        return term.args[0] if before == after else term
-    return term
-
-
-def _as_operand(arg: Term, parent: Term) -> Term:
+def _silent_reshapes(ordered: list[Term]) -> set[Term]:
     """Axes of length 1 are worth showing only where they steer a broadcast or a product."""
-    size = math.prod(arg.shape)
-    unbroadcast = is_elementwise(parent.op) and size in (1, math.prod(parent.shape))
-    whole_sum = parent.op == "sum" and not _axes_text(parent)
-    return _without_unit_axes(arg) if unbroadcast or whole_sum else arg
+    whole = ordered[-1]
+    is_the_point = len(ordered) == 2 and not ordered[0].params.get(
+        "gradient"
+    )  # column = x[:, None]
+    steering = {whole} if is_the_point and whole.op == "reshape" else set()
+    for term in reversed(ordered):
+        for arg in term.args:
+            if is_elementwise(term.op):
+                size = math.prod(arg.shape)
+                steers = size > 1 and (term in steering or size < math.prod(term.shape))
+            else:
+                steers = term.op != "sum" or bool(_axes_text(term))
+            if steers:
+                steering.add(arg)
+    reshapes = [term for term in ordered if term.op == "reshape" and term not in steering]
+    return {term for term in reshapes if _long_axes(term) == _long_axes(term.args[0])}
+
+
+def _long_axes(term: Term) -> tuple[int, ...]:
+    return tuple(n for n in term.shape if n != 1)
 
 
 def _swaps_last_axes(axes: tuple[int, ...]) -> bool:

@@ -15,7 +15,7 @@ from ..engine.value import Value
 from . import dot
 from .dot import ALARM, INK, MUTED, cell, counted, text
 from .equations import LocalRules
-from .folding import Box, fold, links, rows
+from .folding import Box, fold, links, rows, tangle
 from .formulas import Writer
 from .names import member_paths, node_names
 from .notation import Text
@@ -25,6 +25,8 @@ from .terms import unspread
 VALUE_INK, GRADIENT_INK = "#14467a", "#6b2d00"
 _FAINT, _STRONG = "#fff8ec", "#ffad42"  # the smallest gradient and the largest
 _VARIABLE, _CONSTANT, _FOLDED, _FAULTY = "#e8f1fb", "#f3f4f6", "#f1eefa", "#ffe3e6"
+_PLAIN_NAMES = {"whole_power": "power", "weigh": "multiply", "unslice": "place"}
+_TIDY_TANGLE = 1500  # past this, a careful layout takes seconds
 _LONGEST_FORMULA = 60
 _LONGEST_SIDEWAYS = 5  # boxes; a longer graph runs down the page
 
@@ -74,6 +76,8 @@ class GraphPicture:
         sideways = max(rows(self.boxes).values()) < _LONGEST_SIDEWAYS
         graph = dot.new_digraph(rankdir="LR" if sideways else "TB", ranksep="0.32", nodesep="0.25")
         graph.node_attr.update(shape="box", style="rounded,filled", margin="0.07,0.05")
+        if tangle(self.boxes) > _TIDY_TANGLE:
+            graph.graph_attr.update(splines="line", nslimit="1", mclimit="0.1")
         if caption := self._caption():
             graph.graph_attr["label"] = f"<{dot.table(caption, padding=3)}>"
 
@@ -90,7 +94,8 @@ class GraphPicture:
             parent.subgraph(cluster)
         for source, user in links(self.boxes):
             tail, head = self.ids[source], self.ids[user]
-            graph.edge(tail, head, id=f"{tail}-{head}")
+            pull = "1" if source.members[-1].op is None else "8"  # keeps the main path straight
+            graph.edge(tail, head, id=f"{tail}-{head}", weight=pull)
         return graph
 
     def _call_name(self, call: Scope) -> str:
@@ -115,10 +120,10 @@ class GraphPicture:
 
     def _rows(self, box: Box) -> list[list[str]]:
         node = box.members[-1]
-        kind = "folded" if box.folded else node.op.name if node.op else ""
+        kind = "folded" if box.folded else _operation(node)
         aside = f"{kind} {shape_text(node.shape) * box.shows_numbers}".strip()
         heading = cell(text(self.title(box), size=13, bold=True), align="left", colspan=2)
-        found = [[heading, cell(text(aside, MUTED, 9), align="right")]]
+        found = [[heading, cell(text("   " + aside, MUTED, 9), align="right")]]
         notes = self.contents(box) if box.folded else [self._formula(node)] if node.op else []
         size = 10 if box.folded else 12
         found += [[cell(text(note, INK, size), align="left", colspan=3)] for note in notes]
@@ -146,10 +151,12 @@ class GraphPicture:
 
     def contents(self, box: Box) -> list[str]:
         """What a folded box holds."""
-        operations = Counter(node.op.name for node in box.members if node.op is not None)
+        operations = Counter(filter(None, map(_operation, box.members)))
         notes = [f"{count:,} × {name}" for name, count in operations.most_common(4)]
         if others := operations.total() - sum(count for _, count in operations.most_common(4)):
             notes.append(f"{others:,} more")
+        if 0 < operations.total() == len(operations) <= 4:
+            notes = [", ".join(operations)]
         leaves = [node for node in box.members if node.op is None]
         if parameters := sum(leaf.size for leaf in leaves if leaf.requires_grad):
             notes.append(counted(parameters, "parameter"))
@@ -181,3 +188,7 @@ class GraphPicture:
         if self._faulty:
             found.append([cell(text("red: NaN or infinity", ALARM, 10))])
         return found
+
+
+def _operation(node: Value) -> str:
+    return "" if node.op is None else _PLAIN_NAMES.get(node.op.name, node.op.name)

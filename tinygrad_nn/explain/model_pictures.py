@@ -17,9 +17,8 @@ from .dot import ALARM, INK, MUTED, cell, counted, text
 from .summaries import number, shape_text
 
 _POSITIVE, _NEGATIVE, _ACTIVE = "#2166ac", "#d95f02", "#ffd166"
-_MOST_UNITS = 8  # in a column
-_MOST_NUMBERED_WEIGHTS = 12  # between two columns
-_ACROSS, _DOWN = 2.3, 0.95  # inches between units
+_MOST_UNITS = 10  # in a column; a wider layer is cut to a few less
+_DOWN = 1.0  # inches between the units of a column
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
@@ -60,17 +59,23 @@ class NeuronPicture:
         self.sizes = [len(layers[0].weight), *(len(layer.bias) for layer in layers)]
         room = min(_MOST_UNITS, max(max_nodes // len(self.sizes) - 1, 3))
         # The units to draw in each column, from the top; None is the gap that stands for the rest.
+        cut = min(room, 7)
         self.columns: list[list[int | None]] = [
-            [*range(n)] if n <= room else [*range(room // 2), None, *range(n - (room - 1) // 2, n)]
+            [*range(n)] if n <= room else [*range(cut // 2), None, *range(n - (cut - 1) // 2, n)]
             for n in self.sizes
         ]
+        self.tallest = max(map(len, self.columns))
+        self.across = max(2.5, 0.4 * self.tallest)  # steep edges would pass behind other units
+        # Between two columns of three, the numbers on the edges already overlap.
+        pairs = itertools.pairwise(self.sizes)
+        self.numbered = max(self.sizes) <= 6 and all(min(pair) <= 2 for pair in pairs)
         self.graph = dot.new_digraph("neato", splines="false", outputorder="edgesfirst")
         self.graph.node_attr.update(shape="plain")
 
     def digraph(self) -> graphviz.Digraph:
-        top = (max(map(len, self.columns)) - 1) / 2 * _DOWN + 0.72
+        top = (self.tallest - 1) / 2 * _DOWN + 0.72
         for column, units in enumerate(self.columns):
-            self._place(f"title{column}", self._heading(column), (column * _ACROSS, top))
+            self._place(f"title{column}", self._heading(column), (column * self.across, top))
             for unit in units:
                 self._unit(column, unit)
         weights = [
@@ -92,7 +97,7 @@ class NeuronPicture:
 
     def _position(self, column: int, unit: int | None) -> Array:
         units = self.columns[column]
-        return np.array([column * _ACROSS, ((len(units) - 1) / 2 - units.index(unit)) * _DOWN])
+        return np.array([column * self.across, ((len(units) - 1) / 2 - units.index(unit)) * _DOWN])
 
     def _place(self, name: str, label: str, position: Any, **style: str) -> None:
         self.graph.node(name, f"<{label}>", pos="{:.3f},{:.3f}!".format(*position), **style)
@@ -101,7 +106,8 @@ class NeuronPicture:
         if column == 0:
             role, detail = "input", counted(self.sizes[0], "feature")
         else:
-            role = "output" if column == len(self.layers) else f"hidden {column}"
+            hidden = "hidden" if len(self.layers) == 2 else f"hidden {column}"
+            role = "output" if column == len(self.layers) else hidden
             kinds = set(self.layers[column - 1].activations)
             detail = counted(
                 self.sizes[column], f"{kinds.pop() if len(kinds) == 1 else 'mixed'} unit"
@@ -119,21 +125,23 @@ class NeuronPicture:
         shown, fill = [text(title, size=13)], dot.PAPER if column else "#f3f4f6"
         if self.signals is not None:
             signal, peak = self.signals[column][unit], np.abs(self.signals[column]).max()
-            shown = [text(title, size=10), text(number(signal, 3), size=11, bold=True)]
+            rounded = round(float(signal), 3) if peak > 0.1 else signal
+            shown = [text(title, size=10), text(number(rounded, 3), size=11, bold=True)]
             if np.isfinite(peak):
                 fill = dot.blend(dot.PAPER, _ACTIVE, abs(signal) / max(peak, 1))
         if column:
             layer = self.layers[column - 1]
             kind, bias = layer.activations[unit], layer.bias[unit]
-            offset = f"θ {number(-bias, 2)}" if kind == "step" else f"b {number(bias, 2)}"
+            offset = f"θ = {number(-bias, 2)}" if kind == "step" else f"b = {number(bias, 2)}"
             shown.append(text(offset, MUTED if np.isfinite(bias) else ALARM, 9))
             if len(set(layer.activations)) > 1:
-                self._place(f"{name}_kind", text(kind, MUTED, 9), position - (0, 0.45))
+                self._place(f"{name}_kind", text(kind, MUTED, 9), position - (0, 0.48))
         elif self.input_names is not None:
             words = str(self.input_names[unit])
-            self._place(f"{name}_name", text(words), position - (0.5 + 0.055 * len(words), 0))
-        circle = {"shape": "circle", "fixedsize": "shape", "width": "0.72", "style": "filled"}
-        self._place(name, dot.lines(*shown), position, color=INK, fillcolor=fill, **circle)
+            self._place(f"{name}_name", text(words), position - (0.6 + 0.055 * len(words), 0))
+        circle = {"shape": "circle", "fixedsize": "shape", "width": "0.78", "style": "filled"}
+        label = dot.table(([cell(line)] for line in shown), padding=0)
+        self._place(name, label, position, color=INK, fillcolor=fill, **circle)
 
     def _weight(self, column: int, i: int, j: int, weight: float, largest: float) -> None:
         ink = ALARM if not np.isfinite(weight) else _NEGATIVE if weight < 0 else _POSITIVE
@@ -147,7 +155,7 @@ class NeuronPicture:
             style="solid" if weight and np.isfinite(weight) else "dashed",
         )
         before, after = self.sizes[column : column + 2]
-        if all(a * b <= _MOST_NUMBERED_WEIGHTS for a, b in itertools.pairwise(self.sizes)):
+        if self.numbered:
             # Near the taller column, where the edges are furthest apart, and short of any crossing.
             along = 0.5 if min(before, after) == 1 else 0.3 if before > after else 0.7
             start, end = self._position(column, i), self._position(column + 1, j)

@@ -9,6 +9,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import TypeVar
+from unicodedata import category
 
 from ..engine.context import Scope
 from ..engine.value import Value
@@ -95,7 +96,7 @@ def unique(wanted: dict[Key, str], reserved: Iterable[str] = ()) -> dict[Key, st
 
 def printable(name: str) -> str:
     """`name` with its control characters spelled out, as no line of text or XML can hold them."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in name)
+    return "".join(c if c.isprintable() or category(c) == "Zs" else ascii(c)[1:-1] for c in name)
 
 
 def _join(*parts: str) -> str:

@@ -79,8 +79,7 @@ _LATEX_SIGNS = {
 _LATEX_TEXT = {
     **{c: "\\" + c for c in "{}$_%&#"},
     **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"},
-    **{"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", " ": "\\ "},
-    **{c: c + "{}" for c in "-`'"},  # no ligatures
+    **{"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"},
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _LETTER = re.compile(f"([A-Za-z{_GREEK}])(\u0302?)([0-9]*)")
@@ -108,7 +107,9 @@ class Latex(Text):
         # KaTeX refuses most accents that do not merge with their letter.
         merged = unicodedata.normalize("NFC", printable(words))
         spelled = re.sub("[\u0300-\u036f]", lambda accent: ascii(accent[0])[1:-1], merged)
-        return rf"\text{{{''.join(_LATEX_TEXT.get(c, c) for c in spelled)}}}"
+        escaped = "".join(_LATEX_TEXT.get(c, c) for c in spelled)
+        apart = re.sub(r"([-`' ])(?=\1)", r"\1{}", escaped)  # TeX would merge two into one
+        return rf"\text{{{apart}}}"
 
     def number(self, digits: str) -> str:
         mantissa, _, exponent = digits.partition("e")
@@ -148,21 +149,31 @@ class MathML(Text):
     """Every method returns one element. Browsers render it with no script and no network."""
 
     stacks, gap = True, '<mspace width="0.17em"></mspace>'
+    # Tall brackets and sums need a font made for mathematics; most systems have one of these.
+    fonts = "'Cambria Math', 'STIX Two Math', 'Latin Modern Math', 'DejaVu Math TeX Gyre', math"
+
+    def formula(self, content: str) -> str:
+        return f'<math displaystyle="true">{content}</math>'
 
     def name(self, name: str) -> str:
         if (found := _letter(name)) is None:
             return self.words(name)
         letter, hat, digits = found
         if hat:  # one character, as a separate accent needs a mathematics font to sit well
-            base = f'<mi mathvariant="normal" style="font-style:italic">{name.rstrip(digits)}</mi>'
+            base = f'<mi style="font:italic 1.15em serif">{name.rstrip(digits)}</mi>'
         else:
             base = f"<mi>{letter}</mi>"
         return f"<msub>{base}<mn>{digits}</mn></msub>" if digits else base
 
     def words(self, words: str) -> str:
-        return f"<mtext>{html.escape(printable(words))}</mtext>"
+        # Not <mtext>, which counts as a space and takes the spacing from the operator beside it.
+        return f'<mi mathvariant="normal">{html.escape(printable(words))}</mi>'
 
     def number(self, digits: str) -> str:
+        mantissa, _, exponent = digits.partition("e")
+        if exponent:
+            raised = f"<mn>{int(exponent)}</mn>".replace("-", "−")
+            return self.row(f"<mn>{mantissa}×</mn>", self.power("<mn>10</mn>", raised))
         return f"<mn>{digits}</mn>"
 
     def sign(self, sign: str) -> str:
@@ -189,7 +200,7 @@ class MathML(Text):
         return f"<msup>{base}{exponent}</msup>"
 
     def transposed(self, matrix: str) -> str:
-        return self.power(matrix, "<mtext>T</mtext>")
+        return self.power(matrix, self.words("T"))
 
     def root(self, inside: str) -> str:
         return f"<msqrt>{inside}</msqrt>"

@@ -46,5 +46,7 @@ def summary(array: Any, rows: int = 4, columns: int = 4) -> list[str]:
         lines.append(f"{'the rest' if faults else 'all'} {number(finite[0])}")
     elif finite.size:
         lines.append(f"{number(finite.min(), 3)} to {number(finite.max(), 3)}")
-        lines.append(f"mean {number((finite / finite.size).sum(), 3)}")
+        mean = (finite / finite.size).sum()
+        is_rounding = abs(mean) < 1e-14 * np.abs(finite).max()
+        lines.append(f"mean {number(0 if is_rounding else mean, 3)}")
     return lines[:rows]

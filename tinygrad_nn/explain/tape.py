@@ -10,7 +10,11 @@ import numpy as np
 from ..engine.backward import backpropagate
 from ..engine.context import Observer, using
 from ..engine.op import BUILT_IN, Op
+from ..engine.ops.elementwise import GUARD, IDENTITY, WHERE
 from ..engine.value import Value, constant, peek
+
+# Their rules use `where` only to step around a zero, as in x / where(x == 0, 1, x).
+_SIDESTEP_ZERO = BUILT_IN["power"], BUILT_IN["norm"], GUARD
 
 
 class Entry(NamedTuple):
@@ -33,6 +37,7 @@ class Tape(Observer):
     def __init__(self) -> None:
         self.entries: dict[Value, Entry] = {}
         self._fresh: list[Value] = []
+        self._refused = False  # once refused, the running rule is working on plain arrays
 
     def run(self, function: Callable[[], Any]) -> Any:
         with using(recording=True, observer=self, scope=None), np.errstate(all="ignore"):
@@ -51,7 +56,9 @@ class Tape(Observer):
 
     def exposed(self, value: Value, how: str) -> None:
         # Today's numbers would pass for constants. A user's rule answers this by staying opaque.
-        raise TypeError(f"{how} leaves the graph")
+        if not self._refused:
+            self._refused = True
+            raise TypeError(f"{how} leaves the graph")
 
     def behind(self, results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
         """The entries that `results` need, in order, going no further back than `known`."""
@@ -69,11 +76,13 @@ class BackwardTape(Tape):
     """The backward pass of the sum of `root`. It touches no `.grad`.
 
     Unless `exact`, the steps that only keep 0 · NaN and 0 · ∞ out of a gradient are skipped.
+    Unless it `keeps_numbers`, an array shrinks to its first element, which is all that equations
+    need; a weight that is used a thousand times would otherwise leave a thousand gradients.
     """
 
-    def __init__(self, root: Value, *, exact: bool) -> None:
+    def __init__(self, root: Value, *, exact: bool, keeps_numbers: bool = False) -> None:
         super().__init__()
-        self.exact = exact
+        self.exact, self.keeps_numbers = exact, keeps_numbers
         self.shares: list[Share] = []
         self.gradients: dict[Value, Value] = {}
         self.seed = constant(np.ones(root.shape, root.dtype)[()])
@@ -82,12 +91,15 @@ class BackwardTape(Tape):
 
     def _sent(self, node: Value, position: int, gradient: Value, share: Value) -> Value:
         self.shares.append(Share(node, position, share))
-        sidesteps_zero = node.op in (BUILT_IN["power"], BUILT_IN["norm"])  # where(x == 0, 1, x)
-        for value in () if self.exact else self._fresh:
+        for value in self._fresh:
             op, inputs, _ = self.entries[value]
-            if op is BUILT_IN["guard"] or (sidesteps_zero and op is BUILT_IN["where"]):
-                self.entries[value] = Entry(BUILT_IN["identity"], inputs[-1:], {})
+            is_precaution = op is GUARD or (op is WHERE and node.op in _SIDESTEP_ZERO)
+            if is_precaution and not self.exact:
+                self.entries[value] = Entry(IDENTITY, inputs[-1:], {})
+            if not self.keeps_numbers and value.size > 1:
+                value._array, value._saved = np.broadcast_to(peek(value).flat[0], value.shape), ()
         self._fresh.clear()
+        self._refused = False
         return share
 
 

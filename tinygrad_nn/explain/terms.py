@@ -89,6 +89,7 @@ class Algebra:
         family, floats = BUILT_IN[op].family, out.dtype.kind == "f"
         inner = [unspread(arg) for arg in args]
         uniform = family in ("elementwise", "reshape", "view") or op == "sum"
+        uniform |= op == "unslice" and out.size == math.prod(args[0].shape)
         if uniform and out.size and all(arg.op == "number" for arg in inner):
             return self.spread(self.number(plain_number(out.flat[0])), out.shape)
         if family == "elementwise" or op == "broadcast_to":
@@ -155,6 +156,8 @@ class Algebra:
         a, b = args[0], args[-1]
         if op in ("cast", "within"):
             return a
+        if op == "guard":
+            return b
         if op == "weigh":
             return self._multiply(a, b)
         if not self.rearranges:

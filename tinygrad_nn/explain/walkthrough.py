@@ -18,7 +18,7 @@ from ..engine.value import Value, peek
 from ..nn.linear import check_size
 from .dot import Drawing
 from .folding import Box, links
-from .formulas import Level, Piece, Writer, digits
+from .formulas import Level, Piece, Writer
 from .graph_picture import GRADIENT_INK, VALUE_INK, GraphPicture
 from .names import printable
 from .notation import MathML
@@ -57,7 +57,7 @@ class Walkthrough:
         """The page in a frame, which keeps its style and keys apart from the page around it."""
         return (
             f'<iframe title="Back-propagation, step by step" sandbox="allow-scripts" '
-            f'style="width:100%;height:{height:d}px;border:1px solid #cbd2d9;box-sizing:border-box" '
+            f'style="width:100%;height:{height:d}px;border:0" '
             f'srcdoc="{html.escape(self._page)}"></iframe>'
         )
 
@@ -83,7 +83,7 @@ class _Step(NamedTuple):
 class _Story:
     def __init__(self, root: Value, max_nodes: int) -> None:
         self.root = root
-        self.tape = BackwardTape(root, exact=False)
+        self.tape = BackwardTape(root, exact=False, keeps_numbers=True)
         self.final = {node: peek(gradient) for node, gradient in self.tape.gradients.items()}
         self.picture = picture = GraphPicture(root, self.final, None, max_nodes, live=True)
         self.rules, self.names = picture.rules, picture.names
@@ -114,6 +114,7 @@ class _Story:
             name=_plain(self.names[self.root]),
             picture=Drawing(self.picture.digraph()).svg(),
             steps="\n".join(sections),
+            math_fonts=self.math.fonts,
             value_ink=VALUE_INK,
             gradient_ink=GRADIENT_INK,
         )
@@ -168,7 +169,8 @@ class _Story:
         return _Step("Backward", f"Start from {name}", body, self.home[root], (), self._shown(root))
 
     def _backward(self, box: Box, shares: list[Share]) -> _Step:
-        node, blocks = box.members[-1], []
+        node = box.members[-1]
+        blocks: list[str] = []
         before: dict[Value, Any] = {}
         for share in shares:
             source, sent = share.node.inputs[share.position], peek(share.value)
@@ -225,12 +227,15 @@ class _Story:
                 stages.append(self.writer.write(right, self._substituted))
             stages.append(self._number(result))
             return [self._line(self.writer.write(left), sign, *dict.fromkeys(stages))]
-        label = _math(self.writer.write(left)) if sign == "=" else "this share"
-        listed = [(_math(self.writer.write(s)), self._array(s)) for s in symbols[:_MOST_LINES]]
+        label = self._label(left) if sign == "=" else "this share"
+        listed = [(self._label(s), self._array(s)) for s in symbols[:_MOST_LINES]]
         return [
             self._line(self.writer.write(left), sign, *stages),
             _rows([*listed, (label, result)]),
         ]
+
+    def _label(self, symbol: Term) -> str:
+        return self.math.formula(self.writer.write(symbol))
 
     def _written(self, term: Term) -> str:
         if term.size > _LONGEST_FORMULA:
@@ -247,11 +252,11 @@ class _Story:
         return self._piece(self._array(symbol))
 
     def _piece(self, array: Any) -> Piece:
-        value = float(np.ravel(array)[0])
-        size = self.math.number(digits(value, 4))
-        if value < 0:
-            return Piece(self.math.row(self.math.sign("−"), size), Level.RELATION)
-        return Piece(size)
+        """A number whose sign is its own, so that a + b reads 2 + (−3)."""
+        piece = self.writer.number(float(np.ravel(array)[0]), precision=4)
+        if piece.negative:
+            return Piece(self.math.row(self.math.sign("−"), piece.text), Level.RELATION)
+        return piece
 
     def _number(self, array: Any, *, bracket: bool = False) -> str:
         piece = self._piece(array)
@@ -261,11 +266,11 @@ class _Story:
         """`left = a = b`, in pieces between which a narrow screen can break the line."""
         signs = [sign, *"=" * (len(stages) - 1)]
         pieces = [self.math.operator(s) + stage for s, stage in zip(signs, stages, strict=True)]
-        return f'<p class="formula">{"".join(map(_math, [left, *pieces]))}</p>'
+        return f'<p class="formula">{"".join(map(self.math.formula, [left, *pieces]))}</p>'
 
     def _table(self, symbols: list[Term], gradients: dict[Value, Any] | None = None) -> str:
         shown = [symbol for symbol in symbols[:_MOST_LINES] if symbol.op == "symbol"]
-        listed = _rows([(_math(self.writer.write(s)), self._array(s, gradients)) for s in shown])
+        listed = _rows([(self._label(s), self._array(s, gradients)) for s in shown])
         more = len(symbols) - _MOST_LINES
         return listed + (_say(f"… and {more:,} more.") if more > 0 else "")
 
@@ -276,10 +281,6 @@ def _plain(words: str) -> str:
 
 def _say(words: str, kind: str = "note") -> str:
     return f'<p class="{kind}">{_plain(words)}</p>'
-
-
-def _math(content: str) -> str:
-    return f'<math displaystyle="true">{content}</math>'
 
 
 def _rows(entries: list[tuple[str, Any]]) -> str:
