@@ -11,6 +11,8 @@ import numpy as np
 
 from ..engine.arrays import BOOL, INT
 
+Arguments = Sequence[tuple[str, str]]  # (type, operand)
+
 _CONDITIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq"}
 
 
@@ -30,14 +32,44 @@ def mangled(dtype: np.dtype[Any], width: int) -> str:
     return scalar if width == 1 else f"v{width}{scalar}"
 
 
+class Module:
+    """Functions, of which two that come out the same are kept once."""
+
+    def __init__(self, contract: bool, vector_bits: int) -> None:
+        self.flags = " contract" if contract else ""
+        self.declarations: set[str] = set()
+        self._attributes = f'nounwind "min-legal-vector-width"="{vector_bits}"'
+        self._names: dict[str, str] = {}  # by text
+
+    def function(self, types: list[str], emit: Callable[[Builder, list[str]], None]) -> str:
+        """The name of a function whose body `emit` writes, given its parameters' names."""
+        builder, names = Builder(self), [f"%a{i}" for i in range(len(types))]
+        emit(builder, names)
+        builder.do("ret void")
+        text = self._body(list(zip(types, names, strict=True)), builder)
+        return self._names.setdefault(text, f"@f{len(self._names)}")
+
+    def text(self, result: str, name: str, parameters: Arguments, main: Builder) -> str:
+        """The whole module, with one function that can be called from outside."""
+        functions = [f"define internal void {name}{text}" for text, name in self._names.items()]
+        functions.append(f"define {result} @{name}{self._body(parameters, main)}")
+        return "\n".join([*functions, *sorted(self.declarations)])
+
+    def _body(self, parameters: Arguments, builder: Builder) -> str:
+        return "\n".join([f"({_listed(parameters)}) {self._attributes} {{", *builder.lines, "}"])
+
+
+def _listed(arguments: Arguments) -> str:
+    return ", ".join(f"{kind} {operand}" for kind, operand in arguments)
+
+
 class Builder:
     """The body of one function. An instruction that is already in scope is not written again."""
 
-    def __init__(self, declarations: set[str], contract: bool) -> None:
+    def __init__(self, module: Module) -> None:
+        self.module = module
         self.lines: list[str] = ["entry:"]
         self.known: dict[Any, Any] = {}
-        self.flags = " contract" if contract else ""
-        self._declarations = declarations
         self._block = "entry"
         self._names = 0
 
@@ -61,10 +93,13 @@ class Builder:
 
     def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
         """The text of a call to an intrinsic, from (type, operand) pairs."""
-        self._declarations.add(
+        self.module.declarations.add(
             f"declare {result} @{function}({', '.join(t for t, _ in arguments)})"
         )
-        return f"call {result} @{function}({', '.join(f'{t} {a}' for t, a in arguments)})"
+        return f"call {result} @{function}({_listed(arguments)})"
+
+    def invoke(self, function: str, arguments: Arguments) -> None:
+        self.do(f"call void {function}({_listed(arguments)})")
 
     def allocate(self, kind: str, count: int) -> str:
         name = "%" + self.name()
@@ -180,7 +215,7 @@ class Vec:
     def binary(self, name: str, other: Any, swap: bool = False) -> Vec:
         a, b = self.pair(other)
         if self.dtype.kind == "f":
-            name = f"f{name}{self.builder.flags}"
+            name = f"f{name}{self.builder.module.flags}"
         return a.like(f"{name} {b.typed}, {a.text}" if swap else f"{name} {a.typed}, {b.text}")
 
     def compare(self, symbol: str, other: Any) -> Vec:

@@ -26,6 +26,13 @@ def as_register(builder: Builder, position: Position) -> Vec:
     return register + offset if offset else register
 
 
+def shifted(position: Position, by: Vec | int) -> Position:
+    register, offset = position
+    if isinstance(by, int):
+        return register, offset + by
+    return by if register is None else register + by, offset
+
+
 def in_memory(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return _BYTE if dtype == BOOL else dtype
 
@@ -99,9 +106,15 @@ def fold_lanes(vectors: list[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
 
 
 def transpose(
-    builder: Builder, shape: Shape, dtype: np.dtype[Any], old: Layout, new: Layout, width: int
+    shape: Shape,
+    dtype: np.dtype[Any],
+    old: Layout,
+    new: Layout,
+    width: int,
+    builder: Builder,
+    arrays: list[str],
 ) -> None:
-    """Copy %p0 to %p1, which has another minor axis, a square of vectors at a time."""
+    """Copy one array to another that has another minor axis, a square of vectors at a time."""
     assert old.minor is not None and new.minor is not None
     dtype, minors = in_memory(dtype), (old.minor, new.minor)
     side = max(lanes_for(shape[axis], width) for axis in minors)
@@ -113,11 +126,11 @@ def transpose(
 
         rows = [builder.constant(0, dtype, side)] * side
         for i in range(min(side, shape[minors[1]])):
-            rows[i] = address("%p0", old, minors[1], i).load(side)
+            rows[i] = address(arrays[0], old, minors[1], i).load(side)
         rows = _transposed(rows)
         for i in range(min(side, shape[minors[0]])):
             row = rows[i].shuffle(rows[i], range(min(side, new.padded)))
-            address("%p1", new, minors[0], i).store(row)
+            address(arrays[1], new, minors[0], i).store(row)
 
     def over(corner: list[Position]) -> None:
         axis = len(corner)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..engine.arrays import INT
 from .arrange import Arrangement
 from .fuse import Kernel, fuse
 from .graph import Node, Shape
-from .ir import Builder, Vec
+from .ir import Builder, Module
 from .jit import MachineCode, Target
 from .layout import LINE, Layout, padded_layout
 from .loops import Loops
@@ -31,6 +32,7 @@ WORK, TEAM, SHARE, CALLBACK, FAILED, ROWS_PLACE, FIRST_COLUMN = 0, 1, 2, 3, 4, 8
 
 _WORTH_SHARING = 4000  # cycles; handing work to another core takes about a tenth of this
 _CACHED = 64
+_TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
 
 
 class Region(NamedTuple):
@@ -96,9 +98,9 @@ class _Assembler:
                 fixed[node] = layout
         self._arrangement = Arrangement(self._kernels, in_place, fixed, target, exact)
 
-        self._declarations: set[str] = set()
-        self._functions: dict[Any, tuple[str, str]] = {}  # what it does -> its name and text
-        self._step = self._builder()
+        self._module = Module(not exact, 8 * target.width)
+        self._nests: dict[Any, str] = {}  # the functions written so far
+        self._step = Builder(self._module)
         self._regions: dict[tuple[Node, Layout], Region] = {}
         self._work_bytes = 0
         self._leaves: dict[int, Layout] = {}
@@ -107,6 +109,7 @@ class _Assembler:
 
     def program(self) -> Program:
         step = self._step
+        step.do(f"store ptr %rows, ptr {self._place(step, ROWS_PLACE)}")
         for kernel in self._kernels:
             if kernel.nest is None:
                 self._call_numpy(kernel)
@@ -115,40 +118,16 @@ class _Assembler:
         result = Address(step, self._pointer(step, self._result), self._result.dtype, []).load(1)
         failed = Address(step, self._place(step, FAILED), INT, []).load(1)
         step.do(f"ret {failed.compare('==', 0).choose(result, np.nan).typed}")
-        rows = f"%rows.at = getelementptr ptr, ptr %table, i64 {ROWS_PLACE}"
-        step.lines.insert(1, f"{rows}\nstore ptr %rows, ptr %rows.at")
-        parts = [
-            *(text for _, text in self._functions.values()),
-            self._define("double @step(ptr %table, ptr %rows)", step),
-            *sorted(self._declarations),
-            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{8 * self._target.width}" }}',
-        ]
         constants = {
             node.detail: region
             for (node, layout), region in self._regions.items()
             if node.name == CONSTANT and layout == self._arrangement.layout(node)
         }
-        code = MachineCode("\n".join(parts), self._target)
+        text = self._module.text("double", "step", [_TABLE, ("ptr", "%rows")], step)
+        code = MachineCode(text, self._target)
         return Program(
             code, self._work_bytes, self._leaves, constants, self._calls, self._shared_cycles
         )
-
-    def _builder(self) -> Builder:
-        return Builder(self._declarations, contract=not self._exact)
-
-    def _define(self, signature: str, builder: Builder) -> str:
-        return "\n".join([f"define {signature} #0 {{", *builder.lines, "}"])
-
-    def _function(self, key: Any, parameters: list[str], emit: Callable[[Builder], None]) -> str:
-        """The name of a function, which is written once however many kernels use it."""
-        if key not in self._functions:
-            builder = self._builder()
-            emit(builder)
-            builder.do("ret void")
-            name = f"@kernel{len(self._functions)}"
-            signature = f"internal void {name}({', '.join(parameters)})"
-            self._functions[key] = name, self._define(signature, builder)
-        return self._functions[key][0]
 
     def _region(self, node: Node, layout: Layout) -> Region:
         if (node, layout) not in self._regions:
@@ -160,7 +139,7 @@ class _Assembler:
         return self._regions[node, layout]
 
     def _place(self, builder: Builder, place: int) -> str:
-        return builder.pure(f"getelementptr ptr, ptr %table, i64 {place}")
+        return builder.pure(f"getelementptr ptr, ptr {_TABLE[1]}, i64 {place}")
 
     def _entry(self, builder: Builder, place: int) -> str:
         return builder.pure(f"load ptr, ptr {self._place(builder, place)}")
@@ -187,16 +166,10 @@ class _Assembler:
         old = self._arrangement.layout(node)
         new = padded_layout(node.shape, node.dtype, minor, self._target.width)
         if (node, new) not in self._regions:
-            job = (
-                node.shape,
-                node.dtype,
-                old,
-                new,
-                self._target.width // max(node.dtype.itemsize, 4),
-            )
-            name = self._function(job, ["ptr %p0", "ptr %p1"], lambda b: transpose(b, *job))
-            source, copy = self._pointer(self._step, node), self._pointer(self._step, node, (), new)
-            self._step.do(f"call void {name}(ptr {source}, ptr {copy})")
+            width = self._target.width // max(node.dtype.itemsize, 4)
+            emit = partial(transpose, node.shape, node.dtype, old, new, width)
+            arrays = [("ptr", self._pointer(self._step, node, (), twin)) for twin in (None, new)]
+            self._step.invoke(self._module.function(["ptr", "ptr"], emit), arrays)
         return new
 
     def _call_numpy(self, kernel: Kernel) -> None:
@@ -229,30 +202,35 @@ class _Assembler:
 
         loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
         shared = tiling.cycles > _WORTH_SHARING and loops.shares() > 1
-        parameters = [f"ptr %p{slot}" for slot in range(len(accesses))] + ["ptr %failed"]
+        count, span_types = len(accesses) + 1, ["i64", "i64"] * shared
+        if (key := (kernel.nest, layouts, tiling)) not in self._nests:
+            self._nests[key] = self._module.function(
+                ["ptr"] * count + span_types,
+                lambda builder, names: loops.emit(builder, names[:count], names[count:]),
+            )
 
-        def span(builder: Builder) -> tuple[Vec, Vec] | None:
-            return (Vec(builder, "%from", INT, 1), Vec(builder, "%to", INT, 1)) if shared else None
-
-        bounds = ["i64 %from", "i64 %to"] if shared else []
-        key = kernel.nest, layouts, tiling
-        name = self._function(key, parameters + bounds, lambda b: loops.emit(b, span(b)))
-
-        def call(builder: Builder) -> None:
-            pointers = [
+        def call(builder: Builder, names: list[str]) -> None:
+            arrays = [
                 self._pointer(builder, node, origin, twins.get(slot))
                 for slot, (node, origin, _) in enumerate(accesses)
             ]
-            arguments = [f"ptr {p}" for p in (*pointers, self._place(builder, FAILED))] + bounds
-            builder.do(f"call void {name}({', '.join(arguments)})")
+            arguments = [("ptr", p) for p in (*arrays, self._place(builder, FAILED))]
+            builder.invoke(self._nests[key], arguments + [("i64", name) for name in names[1:]])
 
-        if not shared:
-            return call(step)
-        self._shared_cycles += tiling.cycles
-        piece = self._function(kernel, ["ptr %table", *bounds], call)
-        team = Address(step, self._place(step, TEAM), INT, []).load(1)
-        with step.when(team.compare("==", 0)):
-            step.do(f"call void {piece}(ptr %table, i64 0, i64 {loops.shares()})")
-        with step.when(~team.compare("==", 0)):
-            job = f"ptr {piece}, ptr %table, i64 {loops.shares()}, i64 {int(tiling.cycles)}"
-            step.do(f"call void {self._entry(step, SHARE)}(ptr {self._entry(step, TEAM)}, {job})")
+        if shared:
+            self._share(
+                self._module.function(["ptr", *span_types], call), loops.shares(), tiling.cycles
+            )
+        else:
+            call(step, [])
+
+    def _share(self, function: str, pieces: int, cycles: float) -> None:
+        """Run `function(table, first piece, end)` on the team, if there is one."""
+        step, count = self._step, ("i64", str(pieces))
+        self._shared_cycles += cycles
+        alone = Address(step, self._place(step, TEAM), INT, []).load(1).compare("==", 0)
+        with step.when(alone):
+            step.invoke(function, [_TABLE, ("i64", "0"), count])
+        with step.when(~alone):
+            job = [("ptr", function), _TABLE, count, ("i64", str(int(cycles)))]
+            step.invoke(self._entry(step, SHARE), [("ptr", self._entry(step, TEAM)), *job])

@@ -14,6 +14,16 @@ from .layout import Layout
 from .memory import Address, Position, as_register
 from .tiling import array_axis, stride_along
 
+UNROLLED = 130  # the most instructions to unroll to; compilation time grows with them
+
+
+def code_size(nest: Nest, numbers: list[int]) -> int:
+    """The instructions that some terms take at each point."""
+    terms = (nest.terms[number] for number in numbers)
+    return max(
+        1, sum(FUNCTIONS[t.name].size if t.name in FUNCTIONS else 1 for t in terms if t.axes)
+    )
+
 
 class Point(NamedTuple):
     """A position on each axis, and a vector's worth of them along `lane`."""
@@ -28,10 +38,18 @@ class Point(NamedTuple):
 
 
 class Terms:
-    """The arrays are %p0, %p1, ...; a failed index check writes to %failed."""
+    """`arrays` has the pointer for each slot; a failed index check writes to `failed`."""
 
-    def __init__(self, builder: Builder, nest: Nest, layouts: tuple[Layout, ...]) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        nest: Nest,
+        layouts: tuple[Layout, ...],
+        arrays: dict[int, str],
+        failed: str,
+    ) -> None:
         self.builder, self.nest, self.layouts = builder, nest, layouts
+        self.arrays, self.failed = arrays, failed
 
     def key(self, number: int, point: Point) -> tuple[object, ...]:
         axes = self.nest.terms[number].axes
@@ -106,7 +124,7 @@ class Terms:
     def _checked(self, index: Vec, size: int, mask: Vec | None) -> Vec:
         outside = (index < 0) | (index > size - 1)
         with self.builder.when((outside if mask is None else outside & mask).any()):
-            self.builder.do("store atomic i64 1, ptr %failed monotonic, align 8")
+            self.builder.do(f"store atomic i64 1, ptr {self.failed} monotonic, align 8")
         return outside.choose(0, index)
 
     def _address(self, term: Term, point: Point) -> Address:
@@ -126,4 +144,4 @@ class Terms:
         if point.lane in term.axes and (picks or along != 1):
             offsets = self.builder.constants([along * lane for lane in range(point.width)], INT)
             offsets = sum(picks, offsets)
-        return Address(self.builder, f"%p{term.slot}", term.dtype, steps, offsets)
+        return Address(self.builder, self.arrays[term.slot], term.dtype, steps, offsets)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection
 
@@ -13,6 +14,7 @@ from ..engine.value import Value
 from .task import Task
 
 _SLICE = 0.05  # seconds between returns to Python, for Ctrl-C and the progress bar
+_CHECKING = 0.01  # the most of the time that spot checks may take
 _WORTH_A_TEAM = 1e6  # cycles in one call; starting a thread takes about a third of this
 
 
@@ -31,7 +33,7 @@ class NativeTask:
         self._user_code_ran: set[int] = set()
         self._crew: Crew | None = None
         self._seconds_a_step = 0.0
-        self._check_every, self._check_due = 0.1, time.monotonic() + 0.1
+        self._check_every, self._check_due = 0.1, math.inf
 
     def distrust(self) -> None:
         self._trusted.clear()
@@ -42,16 +44,15 @@ class NativeTask:
         task, now = self._task, time.monotonic()
         if now > self._check_due:
             self._trusted.discard(task.batch_size)
-            self._check_every = min(2 * self._check_every, 2.0)
-            self._check_due = now + self._check_every
+            self._check_every, self._check_due = min(2 * self._check_every, 2.0), math.inf
         whole, last = divmod(len(task.rows), task.batch_size)
         step %= task.steps
         if task.batch_size not in self._trusted:
             return int(step == whole and last in self._trusted)
         return most if not last or last in self._trusted else min(most, whole - step)
 
-    def accept(self, trace: Trace, size: int, fixed_batch: bool) -> str | None:
-        """Take a new trace of a batch of `size` rows, or say why it shows that none will do."""
+    def accept(self, trace: Trace, size: int, fixed_batch: bool, seconds: float) -> str | None:
+        """Take a new trace of a batch of `size` rows, which took `seconds`, or say what is wrong."""
         routine = self._routines.get(size)
         if routine is not None:
             difference = routine.trace.difference(trace)
@@ -66,6 +67,7 @@ class NativeTask:
             self._routines[size] = Routine(self._machine, trace, columns)
         if self._proven:
             self._trusted.add(size)
+            self._check_due = time.monotonic() + max(self._check_every, seconds / _CHECKING)
         return None
 
     def run(self, batches: Batches, first: int, most: int) -> tuple[int, int]:

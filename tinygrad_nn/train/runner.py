@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -164,6 +165,7 @@ class Runner:
         from ..compiler.trace import Trace
 
         epoch, step = divmod(number, task.steps)
+        started = time.monotonic()
         total, before = batches.totals[epoch], Fingerprint(self._user_code)
         trace: Trace = self._step_eagerly(task, batches, number, first_epoch, Trace)
         obstacle = trace.escape
@@ -176,7 +178,8 @@ class Runner:
             return False
         if obstacle is None:
             size = min(task.batch_size, len(task.rows) - step * task.batch_size)
-            obstacle = self._native_task(task).accept(trace, size, _has_fixed_batch(task))
+            seconds = time.monotonic() - started
+            obstacle = self._native_task(task).accept(trace, size, _has_fixed_batch(task), seconds)
         if obstacle is not None:
             self._give_up(task, obstacle)
             return False
