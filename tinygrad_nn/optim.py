@@ -74,11 +74,11 @@ class Optimizer:
         """Update each parameter that a backward pass has reached."""
         if thread.context.tracing:
             with using(recording=False):
-                self._step(_itself, Value.assign)
+                self._step(_itself, _flushed, Value.assign)
         else:
-            self._step(peek, overwrite)
+            self._step(peek, peek, overwrite)
 
-    def _step(self, read: Any, write: Any) -> None:
+    def _step(self, read: Any, read_state: Any, write: Any) -> None:
         rate = read(self.rate)
         for parameter, kept in zip(self.params, self.state(), strict=True):
             if parameter._grad is None or not parameter._tracked:
@@ -86,7 +86,7 @@ class Optimizer:
             weight = read(parameter)
             if rate.dtype != weight.dtype:
                 rate = read(self.rate).astype(weight.dtype)
-            state = {name: read(leaf) for name, leaf in kept.items()} if kept else {}
+            state = {name: read_state(leaf) for name, leaf in kept.items()} if kept else {}
             write(parameter, self.update(weight, read(parameter._grad), rate, state))
             for name, leaf in kept.items():
                 write(leaf, state[name])
@@ -94,6 +94,11 @@ class Optimizer:
 
 def _itself(value: Any) -> Any:
     return value
+
+
+def _flushed(moment: Value) -> Any:
+    """A decaying moment would settle among the denormals, which some processors do very slowly."""
+    return np.where(abs(moment) < np.finfo(moment.dtype).tiny, 0, moment) if moment.ndim else moment
 
 
 def _non_negative(number: float, name: str, below: float = math.inf) -> float:

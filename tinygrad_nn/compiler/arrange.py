@@ -6,13 +6,13 @@ Wide layers want vectors along their units; narrow layers and images want them a
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from .fuse import Kernel
 from .graph import Node
 from .jit import Target
 from .layout import Layout, lanes_for, long_axes, padded_layout
-from .tiling import Tiling, array_axis, best_tiling
+from .tiling import HANDOVER, MOVING, SURELY_SHARED, Tiling, array_axis, best_tiling
 from .trace import LEAF
 
 _ROUNDS = 3
@@ -32,6 +32,7 @@ class Arrangement:
         exact: bool,
     ) -> None:
         self._in_place, self._fixed, self._target, self._exact = in_place, fixed, target, exact
+        self._weights = set(in_place.values())
         self._loops = [kernel for kernel in kernels if kernel.nest is not None]
         self._arrays = {k: [self.home(access.node) for access in k.accesses] for k in kernels}
         self._users: dict[Node, list[Kernel]] = defaultdict(list)
@@ -69,6 +70,41 @@ class Arrangement:
             self._tilings[key] = best_tiling(kernel.nest, layouts, self._target, self._exact)
         return self._tilings[key]
 
+    def worth_sharing(self) -> dict[Kernel, int | None]:
+        """The kernels for threads to divide, each with the axis that suits its weights.
+
+        They are the large ones, and any that read their weights, which then stay in one cache.
+        """
+        large = set()
+        for kernel in self._loops:
+            moved = sum(a.size * a.dtype.itemsize for a in {*self._arrays[kernel]} if a.inputs)
+            if self.tiling(kernel).cycles > HANDOVER + MOVING * moved:
+                large.add(kernel)
+        weights = {self.home(a.node) for k in large for a in k.accesses if a.writes} & self._weights
+        chosen = (k for k in self._loops if k in large or weights & {*self._arrays[k]})
+        return {kernel: self._weight_axis(kernel)[0] for kernel in chosen}
+
+    def _weight_axis(self, kernel: Kernel) -> tuple[int | None, int]:
+        """The loop axis that cuts the largest weight into contiguous blocks, and its bytes."""
+        assert kernel.nest is not None
+        arrays = self._arrays[kernel]
+        terms = [t for t in kernel.nest.terms if t.slot >= 0 and arrays[t.slot] in self._weights]
+        if not terms:
+            return None, 0
+        term = max(terms, key=lambda t: arrays[t.slot].size)
+        weight = arrays[term.slot]
+        major = max(long_axes(weight.shape), key=self.layout(weight).strides.__getitem__, default=-1)
+        axis = next((a for a in kernel.nest.outer if array_axis(term, a) == major), None)
+        return axis, weight.size * weight.dtype.itemsize
+
+    def _cycles(self, kernel: Kernel) -> float:
+        """Threads that interleave within a weight's rows steal its cache lines from each other."""
+        cycles = self.tiling(kernel).cycles
+        if cycles > SURELY_SHARED:
+            axis, size = self._weight_axis(kernel)
+            cycles += MOVING * size * (axis is None)
+        return cycles
+
     def _last(self, array: Node) -> int:
         return long_axes(array.shape)[-1]
 
@@ -98,7 +134,7 @@ class Arrangement:
 
     def _descend(self, minors: Move, moves: list[Move]) -> tuple[float, Move]:
         self._minors = minors = dict(minors)
-        cycles: Callable[[Kernel], float] = lambda kernel: self.tiling(kernel).cycles  # noqa: E731
+        cycles = self._cycles
         for _ in range(_ROUNDS):
             improved = False
             for move in moves:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .graph import Index, Node, Shape, Terms, compose, identity
-from .lower import Lowered
+from .lower import DIRECT, Lowered
 
 _MOST_NODES = 80  # in one kernel; bounds register pressure, and the depth of recursion here
 
@@ -158,7 +158,7 @@ def _often_idle(lowered: Lowered) -> set[Node]:
 
 def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
     """Whether computing it at each use repeats no work that matters."""
-    if node.kind in ("view", "literal"):
+    if node.kind in ("view", "literal") or node.name == DIRECT:
         return True
     if node.size == 1 and node.name in ("negative", "cast") and node.inputs[0].name != "negative":
         return True

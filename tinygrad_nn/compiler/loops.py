@@ -17,7 +17,7 @@ from .sums import Sums
 from .terms import UNROLLED, Point, Terms, code_size
 from .tiling import Tiling, stride_along
 
-_SHARES = 16  # enough pieces of a nest to deal out evenly among threads
+_SHARES = 8  # enough pieces of a nest to deal out evenly among threads
 
 
 class Loops:
@@ -41,43 +41,32 @@ class Loops:
             self.step[tiling.lane] = tiling.vectors if self.reductions else unrolled
         self.step[tiling.row] = tiling.rows
         self.count[None] = self.step[None] = 1
-        self.order, self.shared = self._order()
+        self.order = sorted((a for a in nest.outer if self.tiles(a) > 1), key=self._depth)
 
-    def _tiles(self, axis: int) -> int:
+    def tiles(self, axis: int) -> int:
         return -(-self.count[axis] // self.step[axis])
 
-    def _order(self) -> tuple[list[int], int]:
-        """The loops from the outside in, and how many of the first can be shared among threads."""
+    def _depth(self, axis: int) -> tuple[int, int]:
+        """A product keeps the larger operand of its tile in the cache while the other streams by."""
         tiling, store = self.tiling, self.stores[-1]
+        places = {tiling.lane: 1}
+        if tiling.row is not None:
+            kept, streamed = (tiling.row, tiling.lane) if tiling.across else (tiling.lane, tiling.row)
+            places = {kept: -1, streamed: 1}
+        place = places.get(axis, 0)
+        return place, -abs(stride_along(self.nest, store, self.layouts[store.slot], axis) or 0)
 
-        def apart(axis: int) -> bool:
-            """Whether different places on this axis never add into the same element."""
-            return store.name != "add" or any(
-                not isinstance(entry, int) and [a for a, _ in entry] == [axis]
-                for entry in store.detail
-            )
+    def axis_to_share(self, preferred: int | None) -> int | None:
+        """An axis whose tiles threads can divide: no two of them add into the same element."""
+        store = self.stores[-1]
+        alone = [[a for a, _ in entry] for entry in store.detail if not isinstance(entry, int)]
+        apart = [axis for axis in self.order if store.name != "add" or [axis] in alone]
+        if preferred in apart:
+            return preferred
+        return max(apart, key=lambda axis: min(self.tiles(axis), _SHARES), default=None)
 
-        def rank(axis: int) -> tuple[bool, int, int]:
-            # A product keeps one panel of vectors in the cache while the rows stream by.
-            panel = -1 if tiling.row is not None else 1
-            place = panel if axis == tiling.lane else int(axis == tiling.row)
-            stride = stride_along(self.nest, store, self.layouts[store.slot], axis)
-            return not apart(axis), place, -abs(stride or 0)
-
-        order = sorted((axis for axis in self.nest.outer if self._tiles(axis) > 1), key=rank)
-        shared = 0
-        while (
-            shared < len(order) and apart(order[shared]) and self.shares(order[:shared]) < _SHARES
-        ):
-            shared += 1
-        return order, shared
-
-    def shares(self, axes: Sequence[int] | None = None) -> int:
-        """Into how many independent pieces the work falls."""
-        return math.prod(map(self._tiles, self.order[: self.shared] if axes is None else axes))
-
-    def emit(self, builder: Builder, arrays: list[str], span: list[str]) -> None:
-        """All the work, or the pieces in `span`. The last of `arrays` is the failure flag."""
+    def emit(self, builder: Builder, arrays: list[str], shared: int | None, span: list[str]) -> None:
+        """Along `shared`, only the tiles in `span`. The last of `arrays` is the failure flag."""
         nest = self.nest
         terms = Terms(builder, nest, self.layouts, dict(enumerate(arrays[:-1])), arrays[-1])
         for number, term in enumerate(nest.terms):
@@ -89,19 +78,11 @@ class Loops:
             if len(tile) == len(self.order):
                 return self._tile(terms, tile)
             axis = self.order[len(tile)]
-            builder.loop(0, self._tiles(axis), lambda i, _: over({**tile, axis: i}))
+            ends = [Vec(builder, end, INT, 1) for end in span] if axis == shared else []
+            first, stop = ends or (0, self.tiles(axis))
+            builder.loop(first, stop, lambda i, _: over({**tile, axis: i}))
 
-        def piece(number: Vec, _: list[Vec]) -> None:
-            tile = {}
-            for axis in reversed(self.order[: self.shared]):
-                tile[axis] = number.binary("urem", self._tiles(axis))
-                number = number.binary("udiv", self._tiles(axis))
-            over(tile)
-
-        if span:
-            builder.loop(Vec(builder, span[0], INT, 1), Vec(builder, span[1], INT, 1), piece)
-        else:
-            over({})
+        over({})
 
     def _point(self, corner: dict[int, Vec], row: Vec | int, vector: Vec | int) -> Point:
         """A place in the tile that starts at `corner`."""
@@ -154,8 +135,10 @@ class Loops:
         fetches = [self._parked(terms, number, corner) for number in self.reductions]
 
         def each(axis: int | None, body: Callable[[Vec | int], Any]) -> None:
-            if self.step[axis] == 1:
-                body(0)
+            unrolls = axis == tiling.lane and vectors * self.epilogue_size <= UNROLLED // 2
+            if self.step[axis] == 1 or (unrolls and axis not in repeated):
+                for i in range(self.step[axis]):
+                    body(i)
             else:
                 builder.loop(repeated.get(axis, 0), self.step[axis], lambda i, _: body(i))
 

@@ -17,7 +17,8 @@ from .graph import Graph, Index, Node, Shape, affine, identity
 from .symbols import Symbol, UnsupportedError
 from .trace import BATCH, LEAF, Entry, Trace
 
-COLUMN, ROWS, EMPTY = "<column>", "<rows>", "<empty>"
+COLUMN, ROWS, EMPTY, DIRECT = "<column>", "<rows>", "<empty>", "<direct>"
+_LONG_ROW, _SEVERAL_ROWS = 128, 4
 
 
 class Column(NamedTuple):
@@ -74,7 +75,10 @@ class _Lowering:
         source = graph.node("input", COLUMN, (), (0, *shape[1:]), column.dtype, place)
         rows = graph.arranged(graph.node("input", ROWS, (), shape[:1], INT, 0), [0], shape)
         rest = identity(shape[1:], 1)
-        picked = graph.node("gather", "", [source, rows], shape, column.dtype, rest)
+        # Long rows are read where they lie: a copy would have to travel between cores.
+        large = len(shape) == 2 and shape[0] >= _SEVERAL_ROWS and shape[1] >= _LONG_ROW
+        direct = large and (column.strides[1], column.dtype) == (1, entry.dtype)
+        picked = graph.node("gather", DIRECT * direct, [source, rows], shape, column.dtype, rest)
         return graph.cast(picked, entry.dtype)
 
     def operation(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -111,6 +112,7 @@ class Machine:
         self._slots: dict[Value, _Slot] = {}
         self._loop = runtime("epochs")  # held: two threads may each have made one
         self._run = _RUN(self._loop.address("run"))
+        self.seconds = 0.0  # that the last run spent in machine code
         self._unused_dial = ctypes.c_double()
 
     def slot(self, leaf: Value) -> _Slot | None:
@@ -151,6 +153,7 @@ class Machine:
         rows = orders.shape[1]
         epoch, step = divmod(first, math.ceil(rows / size))
         before = totals[epoch]
+        started = time.perf_counter()
         with team(threads) if threads > 1 else nullcontext((0, 0)) as helpers:
             for routine in routines:
                 routine.table[TEAM], routine.table[SHARE] = helpers
@@ -161,6 +164,7 @@ class Machine:
                 *(orders.ctypes.data, orders.strides[0], rows, size, epoch, step * size, count),
                 *(totals.ctypes.data, settings.ctypes.data, dial_address, stop_at),
             )
+        self.seconds = time.perf_counter() - started
         for routine in routines:
             if routine.interruptions:
                 raise routine.interruptions.pop()

@@ -30,7 +30,6 @@ from .trace import CONSTANT, LEAF, Trace
 # Places in the table. The columns follow, and then the leaves.
 WORK, TEAM, SHARE, CALLBACK, FAILED, ROWS_PLACE, FIRST_COLUMN = 0, 1, 2, 3, 4, 8, 16
 
-_WORTH_SHARING = 4000  # cycles; handing work to another core takes about a tenth of this
 _CACHED = 64
 _TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
 
@@ -98,6 +97,7 @@ class _Assembler:
                 fixed[node] = layout
         self._arrangement = Arrangement(self._kernels, in_place, fixed, target, exact)
 
+        self._sharing = self._arrangement.worth_sharing()
         self._module = Module(not exact, 8 * target.width)
         self._nests: dict[Any, str] = {}  # the functions written so far
         self._step = Builder(self._module)
@@ -201,12 +201,12 @@ class _Assembler:
             step.do(step.call("void", "llvm.memset.p0.i64", *zeros, ("i1", "false")))
 
         loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
-        shared = tiling.cycles > _WORTH_SHARING and loops.shares() > 1
-        count, span_types = len(accesses) + 1, ["i64", "i64"] * shared
-        if (key := (kernel.nest, layouts, tiling)) not in self._nests:
+        shared = loops.axis_to_share(self._sharing[kernel]) if kernel in self._sharing else None
+        count, span_types = len(accesses) + 1, [] if shared is None else ["i64", "i64"]
+        if (key := (kernel.nest, layouts, tiling, shared)) not in self._nests:
             self._nests[key] = self._module.function(
                 ["ptr"] * count + span_types,
-                lambda builder, names: loops.emit(builder, names[:count], names[count:]),
+                lambda builder, names: loops.emit(builder, names[:count], shared, names[count:]),
             )
 
         def call(builder: Builder, names: list[str]) -> None:
@@ -217,12 +217,11 @@ class _Assembler:
             arguments = [("ptr", p) for p in (*arrays, self._place(builder, FAILED))]
             builder.invoke(self._nests[key], arguments + [("i64", name) for name in names[1:]])
 
-        if shared:
-            self._share(
-                self._module.function(["ptr", *span_types], call), loops.shares(), tiling.cycles
-            )
-        else:
+        if shared is None:
             call(step, [])
+        else:
+            function = self._module.function(["ptr", *span_types], call)
+            self._share(function, loops.tiles(shared), tiling.cycles)
 
     def _share(self, function: str, pieces: int, cycles: float) -> None:
         """Run `function(table, first piece, end)` on the team, if there is one."""

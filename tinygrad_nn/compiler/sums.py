@@ -13,7 +13,7 @@ from .jit import Target
 from .layout import lanes_for
 from .memory import Position, as_register, fold_lanes, shifted
 from .terms import UNROLLED, Point, Terms, code_size
-from .tiling import Tiling, full_width, sum_axis, ways
+from .tiling import Tiling, full_width, is_row_number, sum_axis, ways
 
 
 class Sums:
@@ -64,6 +64,10 @@ class Sums:
         else:
             split = split if size * split <= UNROLLED else 1
             rounds = whole_steps // split
+        for number in self.nest.beneath(*term.args):
+            if is_row_number(self.nest.terms[number], term):
+                for point in points:
+                    self.terms.value(number, point)
         start = builder.constant(neutral, term.dtype, width)
 
         def advance(sums: list[Vec], at: dict[int, Position], way: int, ragged: bool) -> None:

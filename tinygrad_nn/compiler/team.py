@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import sys
 import threading
@@ -17,6 +16,7 @@ from .jit import address_of, runtime
 from .layout import aligned_bytes
 
 _MOST_THREADS = 8
+_LONGEST_PAUSE = 16  # slices of training between trials
 _WORDS = 32 + 16 * 8 * _MOST_THREADS  # see team.ll
 _JOB, _THREADS, _YIELD = 0, 4, 5
 _HELP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -35,6 +35,12 @@ def usable_cores() -> int:
     return min((limit for limit in limits if limit and limit > 0), default=1)
 
 
+def _other_cores() -> set[int]:
+    if sys.platform != "linux":
+        return set()
+    return os.sched_getaffinity(0) - {ctypes.CDLL(None).sched_getcpu()}
+
+
 @contextmanager
 def team(threads: int) -> Iterator[tuple[int, int]]:
     """The addresses of a team and of its `share`. No thread outlives the block, so fork is safe."""
@@ -46,7 +52,12 @@ def team(threads: int) -> Iterator[tuple[int, int]]:
         give_way = ctypes.CDLL(None).sched_yield
     words[_THREADS], words[_YIELD] = threads, address_of(give_way)
 
+    elsewhere = _other_cores()
+
     def help_out(thread: int) -> None:  # its closure keeps `words` alive
+        if elsewhere:  # a new thread starts on its parent's core, and may be left there
+            with suppress(OSError):
+                os.sched_setaffinity(0, elsewhere)
         _HELP(code.address("help"))(words.ctypes.data, thread, threads)
 
     helpers = []
@@ -63,17 +74,25 @@ def team(threads: int) -> Iterator[tuple[int, int]]:
 
 
 class Crew:
-    """Decides how many threads to use, by timing: on busy cores, helpers only get in the way."""
+    """Decides by timing whether to use helpers: on busy or distant cores they only get in the way.
+
+    The slower way is tried again briefly, less and less often while it stays slower.
+    """
 
     def __init__(self) -> None:
-        self._most = min(usable_cores(), _MOST_THREADS)
-        self._seconds = {self._most: 0.0, 1: math.inf}  # a step, as last measured
-        self._calls = 0
+        self._seconds = dict.fromkeys([min(usable_cores(), _MOST_THREADS), 1], 0.0)  # for a step
+        self._pause = self._until_trial = 0
 
-    def threads(self) -> int:
-        self._calls += 1
+    def choose(self) -> tuple[int, bool]:
+        """How many threads to use next, and whether that is only a trial."""
         ranked = sorted(self._seconds, key=self._seconds.__getitem__)
-        return ranked[-1] if self._calls % 32 == 4 else ranked[0]
+        if not self._seconds[ranked[0]]:
+            return ranked[0], True
+        self._until_trial -= 1
+        if self._until_trial >= 0 or len(ranked) == 1:
+            return ranked[0], False
+        self._pause = self._until_trial = min(self._pause + 1, _LONGEST_PAUSE)
+        return ranked[-1], True
 
     def measured(self, threads: int, seconds_a_step: float) -> None:
         self._seconds[threads] = seconds_a_step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -14,6 +15,9 @@ from .jit import Target
 from .layout import Layout, lanes_for
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
+# Cycles to hand a kernel to another core, and to move each byte of its operands there.
+HANDOVER, MOVING = 10_000, 0.3
+SURELY_SHARED = 150_000  # cycles
 
 
 class Tiling(NamedTuple):
@@ -70,6 +74,11 @@ def sum_axis(nest: Nest, reduction: Term, layouts: tuple[Layout, ...]) -> int:
     return axis
 
 
+def is_row_number(term: Term, reduction: Term) -> bool:
+    """Whether it is an index that a reduction can load once, before its loops."""
+    return (term.kind, term.dtype.kind) == ("load", "i") and not {*term.axes} & {*reduction.detail}
+
+
 def ways(accumulators: int, steps: int) -> int:
     """Into how many partial sums to split each of too few sums."""
     return max(1, min(_IN_FLIGHT // accumulators, steps // 3, 4))
@@ -91,12 +100,20 @@ def best_tiling(nest: Nest, layouts: tuple[Layout, ...], target: Target, exact: 
     return min(map(estimate.priced, estimate.candidates(exact)), key=lambda tiling: tiling.cycles)
 
 
-def _even(count: int, most: int) -> int:
-    """A tile size up to `most` that wastes little of the last tile."""
-    sizes = range(min(most, count), (min(most, count) + 1) // 2 - 1, -1)
-    return min(
-        sizes, key=lambda size: -(-count // size) * (size + 0.4) * (1.1 if count % size else 1)
-    )
+@lru_cache(maxsize=4096)
+def _tile_shape(height: int, count: int, steps: int, registers: int) -> tuple[int, int]:
+    """The rows and vectors of a tile that reuses its loads well and overhangs little."""
+
+    def cost(shape: tuple[int, int]) -> float:
+        rows, vectors = shape
+        tiles = -(-height // rows) * -(-count // vectors)
+        # Uneven tiles pass their sums through the stack, which shows beside a short reduction.
+        uneven = 1 + 3 / steps if height % rows or count % vectors else 1
+        return tiles * (max(rows * vectors, _IN_FLIGHT / 2) + 0.5 * (rows + vectors)) * uneven
+
+    shapes = itertools.product(range(1, min(height, 12) + 1), range(1, min(count, _IN_FLIGHT) + 1))
+    fitting = (s for s in shapes if s[0] * s[1] <= registers * 3 // 4 and s[0] * s[1] + s[1] < registers)
+    return min(fitting, key=cost)
 
 
 class _Estimate:
@@ -119,25 +136,22 @@ class _Estimate:
         # Lanes that the data might send to the same place would overwrite each other.
         barred = {axis for t in scatters for pick in t.args[1:] for axis in nest.terms[pick].axes}
         lanes: list[int | None] = [axis for axis in nest.outer if axis not in barred]
-        budget = self.target.registers * 3 // 4
+        registers = self.target.registers
+        steps = math.prod(nest.extents) // math.prod(nest.extents[axis] for axis in nest.outer)
         for lane in lanes or [None]:
             extent = 1 if lane is None else nest.extents[lane]
             width = lanes_for(extent, self.width)
-            count = -(-extent // width)
             row = self._row(lane)
-            if row is None:
-                vectors = _even(count, _IN_FLIGHT) if self.reductions else 1
-                yield Tiling(0, lane, width, vectors, None, 1, False)
-            else:
-                height = nest.extents[row]
-                vectors = _even(count, max(budget // 6, min(_IN_FLIGHT, budget // height - 1)))
-                rows = _even(height, min(budget // vectors, 12))
-                yield Tiling(0, lane, width, vectors, row, rows, False)
+            height = 1 if row is None else nest.extents[row]
+            count = -(-extent // width) if self.reductions else 1
+            rows, vectors = _tile_shape(height, count, steps, registers)
+            yield Tiling(0, lane, width, vectors, row, rows, False)
             if self.reductions and not exact:
-                yield Tiling(0, lane, min(width, budget // 3), 1, None, 1, True)
+                yield Tiling(0, lane, min(width, registers // 4), 1, None, 1, True)
                 if row is not None:
                     width = min(width, 4)
-                    rows = _even(nest.extents[row], min(budget // width - (budget < 24), 8))
+                    most = min(height, registers * 3 // 4 // width - (registers < 32), 8)
+                    rows = min(range(most, 0, -1), key=lambda n: -(-height // n) * (n + 0.8))
                     yield Tiling(0, lane, width, 1, row, rows, True)
 
     def _row(self, lane: int | None) -> int | None:
@@ -162,7 +176,10 @@ class _Estimate:
             cycles += runs * self._unit(term, tiling.lane, tiling.width, runs)
         for reduction, body in self.reductions.items():
             cycles += tiles * self._tile_cycles(reduction, body, tiling, tiles) + 20 * tiling.across
-        cycles += sum(cost for _, cost in self._twins.values())
+        shared = cycles > SURELY_SHARED  # one thread transposes, and the others then fetch
+        for slot, (_, cost) in self._twins.items():
+            size = math.prod(self.nest.shapes[slot]) * self.target.width // self.width
+            cycles += cost + shared * MOVING * size
         twins = tuple((slot, minor) for slot, (minor, _) in self._twins.items())
         return tiling._replace(cycles=cycles, twins=twins)
 
@@ -179,6 +196,8 @@ class _Estimate:
         memory, arithmetic = 0.0, 0.5 * sums
         for term in body:
             if term is body[-1] and (term.name, reduction.name) == ("multiply", "add"):
+                continue
+            if is_row_number(term, reduction):
                 continue
             copies = (columns if tiling.lane in term.axes else 1) * (
                 tiling.rows if tiling.row in term.axes else 1

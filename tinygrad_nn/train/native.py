@@ -13,8 +13,11 @@ from ..compiler.trace import Trace
 from ..engine.value import Value
 from .task import Task
 
-_SLICE = 0.05  # seconds between returns to Python, for Ctrl-C and the progress bar
+# Seconds between returns to Python, for Ctrl-C and the progress bar. A large model, whose weights
+# take a while to copy out, gets longer.
+_SLICE, _LONGEST_SLICE, _TRIAL = 0.05, 0.2, 0.004
 _CHECKING = 0.01  # the most of the time that spot checks may take
+_BLAS_LINGERS = 0.05  # seconds lost after a large eager step, to BLAS's spinning threads
 _WORTH_A_TEAM = 1e6  # cycles in one call; starting a thread takes about a third of this
 
 
@@ -32,7 +35,7 @@ class NativeTask:
         self._proven = False
         self._user_code_ran: set[int] = set()
         self._crew: Crew | None = None
-        self._seconds_a_step = 0.0
+        self._seconds_a_step, self._slice = math.inf, _SLICE
         self._check_every, self._check_due = 0.1, math.inf
 
     def distrust(self) -> None:
@@ -67,28 +70,33 @@ class NativeTask:
             self._routines[size] = Routine(self._machine, trace, columns)
         if self._proven:
             self._trusted.add(size)
+            seconds += _BLAS_LINGERS * (self._routines[size].program.shared_cycles > 0)
             self._check_due = time.monotonic() + max(self._check_every, seconds / _CHECKING)
         return None
 
     def run(self, batches: Batches, first: int, most: int) -> tuple[int, int]:
         """Run for one slice of time; return the steps tried, and those taken (0 on failure)."""
-        task = self._task
-        count = min(most, max(1, int(_SLICE / self._seconds_a_step)) if self._seconds_a_step else 1)
+        task, threads, seconds = self._task, 1, self._slice
         whole, last = divmod(len(task.rows), task.batch_size)
+        if self._routines[task.batch_size].program.shared_cycles * most > _WORTH_A_TEAM:
+            self._crew = crew = self._crew or Crew()
+            threads, is_trial = crew.choose()
+            seconds = _TRIAL if is_trial else seconds
+        else:
+            crew = None
+        count = max(1, min(most, int(seconds / self._seconds_a_step)))
         step = first % task.steps
         sizes = [task.batch_size] if step < whole or count > 1 else []
         if last and step + count > whole:
             sizes.append(last)
-        routines = [self._routines[size] for size in sizes]
-        crew = None
-        if routines[0].program.shared_cycles * count > _WORTH_A_TEAM:
-            crew = self._crew = self._crew or Crew()
-        threads = 1 if crew is None else crew.threads()
 
-        started = time.perf_counter()
-        taken = self._machine.run(routines, batches, first, count, self._finite, threads)
+        started, machine = time.perf_counter(), self._machine
+        routines = [self._routines[size] for size in sizes]
+        taken = machine.run(routines, batches, first, count, self._finite, threads)
         if taken:
-            self._seconds_a_step = (time.perf_counter() - started) / taken
+            self._seconds_a_step = machine.seconds / taken
+            overhead = time.perf_counter() - started - machine.seconds
+            self._slice = min(max(_SLICE, 50 * overhead), _LONGEST_SLICE)
             if crew is not None:
                 crew.measured(threads, self._seconds_a_step)
         return count, taken
