@@ -23,7 +23,7 @@ _PEERS_SHARE = 0.2  # of our run's length: their timing holds no set-up to sprea
 
 def _environment() -> dict[str, str]:
     """Without the variables that hold a library back."""
-    tuning = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "XLA_FLAGS")
+    tuning = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "XLA_FLAGS", "PYTHONDONTWRITEBYTECODE")
     return {k: v for k, v in os.environ.items() if k not in tuning and not k.endswith("_THREADS")}
 
 

@@ -2,16 +2,8 @@
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
 
-from . import nn as nn
-from . import optim as optim
 from .engine.context import no_grad as no_grad
-from .engine.functional import grad as grad
-from .engine.functional import hessian as hessian
-from .engine.functional import jacobian as jacobian
-from .engine.functional import jvp as jvp
-from .engine.functional import value_and_grad as value_and_grad
 from .engine.ops.elementwise import abs as abs
 from .engine.ops.elementwise import arctan as arctan
 from .engine.ops.elementwise import astype as astype
@@ -78,48 +70,79 @@ from .engine.ops.shape import squeeze as squeeze
 from .engine.ops.shape import stack as stack
 from .engine.ops.shape import swapaxes as swapaxes
 from .engine.ops.shape import transpose as transpose
-from .engine.primitive import primitive as primitive
-from .engine.random import rand as rand
-from .engine.random import randn as randn
-from .engine.random import seed as seed
 from .engine.value import Value as Value
-from .nn.metrics import accuracy as accuracy
-from .train.fit import fit as fit
-from .train.history import DivergenceError as DivergenceError
-from .train.history import History as History
-from .train.runner import CompileError as CompileError
 
 __version__ = "0.1.0"
 
-# Imported on first use, which keeps `import tinygrad_nn` close to the cost of NumPy alone.
-_MODULES = {"datasets": ".datasets", "plot": ".explain.plot", "textbook": ".textbook"}
-_FUNCTIONS = {
-    "anneal": ".train.anneal",
-    "compare": ".explain.compare",
-    "compare_textbook": ".explain.compare_textbook",
-    "derive": ".explain.derive",
-    "detect_anomaly": ".engine.anomaly",
-    "draw": ".explain.draw",
-    "export_onnx": ".interop.onnx",
-    "fit_perceptron": ".train.perceptron",
-    "gradcheck": ".explain.compare",
-    "load": ".interop.checkpoint",
-    "multistart": ".train.multistart",
-    "save": ".interop.checkpoint",
-    "walkthrough": ".explain.walkthrough",
-}
+# The rest is imported on first use, which keeps `import tinygrad_nn` close to NumPy's own cost.
+if _TYPE_CHECKING:
+    from . import datasets as datasets
+    from . import nn as nn
+    from . import optim as optim
+    from . import sklearn as sklearn
+    from . import textbook as textbook
+    from .engine.anomaly import detect_anomaly as detect_anomaly
+    from .engine.functional import grad as grad
+    from .engine.functional import hessian as hessian
+    from .engine.functional import jacobian as jacobian
+    from .engine.functional import jvp as jvp
+    from .engine.functional import value_and_grad as value_and_grad
+    from .engine.primitive import primitive as primitive
+    from .engine.random import rand as rand
+    from .engine.random import randn as randn
+    from .engine.random import seed as seed
+    from .explain import plot as plot
+    from .explain.compare import compare as compare
+    from .explain.compare import gradcheck as gradcheck
+    from .explain.compare_textbook import compare_textbook as compare_textbook
+    from .explain.derive import derive as derive
+    from .explain.draw import draw as draw
+    from .explain.walkthrough import walkthrough as walkthrough
+    from .interop.checkpoint import load as load
+    from .interop.checkpoint import save as save
+    from .interop.onnx import export_onnx as export_onnx
+    from .nn.metrics import accuracy as accuracy
+    from .train.anneal import anneal as anneal
+    from .train.fit import fit as fit
+    from .train.history import DivergenceError as DivergenceError
+    from .train.history import History as History
+    from .train.multistart import multistart as multistart
+    from .train.perceptron import fit_perceptron as fit_perceptron
+    from .train.runner import CompileError as CompileError
+else:
+    _MODULES = {name: f".{name}" for name in ("datasets", "nn", "optim", "sklearn", "textbook")}
+    _MODULES["plot"] = ".explain.plot"
+    _CONTENTS = {
+        ".engine.anomaly": "detect_anomaly",
+        ".engine.functional": "grad hessian jacobian jvp value_and_grad",
+        ".engine.primitive": "primitive",
+        ".engine.random": "rand randn seed",
+        ".explain.compare": "compare gradcheck",
+        ".explain.compare_textbook": "compare_textbook",
+        ".explain.derive": "derive",
+        ".explain.draw": "draw",
+        ".explain.walkthrough": "walkthrough",
+        ".interop.checkpoint": "load save",
+        ".interop.onnx": "export_onnx",
+        ".nn.metrics": "accuracy",
+        ".train.anneal": "anneal",
+        ".train.fit": "fit",
+        ".train.history": "DivergenceError History",
+        ".train.multistart": "multistart",
+        ".train.perceptron": "fit_perceptron",
+        ".train.runner": "CompileError",
+    }
+    _HOMES = {name: module for module, names in _CONTENTS.items() for name in names.split()}
 
-if not _TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _Any:
+    def __getattr__(name: str) -> object:
         if name in _MODULES:
             found = _import_module(_MODULES[name], __name__)
-        elif name in _FUNCTIONS:
-            found = getattr(_import_module(_FUNCTIONS[name], __name__), name)
+        elif name in _HOMES:
+            found = getattr(_import_module(_HOMES[name], __name__), name)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = found
         return found
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_MODULES, *_FUNCTIONS})
+        return sorted({*globals(), *_MODULES, *_HOMES} - {"sklearn"})  # which needs its extra

@@ -56,8 +56,9 @@ class Optimizer:
 
     def state(self) -> list[dict[str, Value]]:
         """The leaves that hold each parameter's state, made or recast where need be."""
-        slots = self.slots()
-        for parameter, kept in zip(self.params, self._state, strict=True) if slots else ():
+        if not (slots := self.slots()):
+            return self._state
+        for parameter, kept in zip(self.params, self._state, strict=True):
             for name, shaped in slots.items():
                 dtype = parameter.dtype if shaped else np.dtype(np.float64)
                 if name not in kept:
@@ -79,17 +80,18 @@ class Optimizer:
             self._step(peek, peek, overwrite)
 
     def _step(self, read: Any, read_state: Any, write: Any) -> None:
-        rate = read(self.rate)
-        for parameter, kept in zip(self.params, self.state(), strict=True):
+        rate, states = read(self.rate), self.state()
+        dtype = rate.dtype
+        for i, parameter in enumerate(self.params):
             if parameter._grad is None or not parameter._tracked:
                 continue
-            weight = read(parameter)
-            if rate.dtype != weight.dtype:
-                rate = read(self.rate).astype(weight.dtype)
+            weight, kept = read(parameter), states[i]
+            if weight.dtype is not dtype:
+                rate = read(self.rate).astype(dtype := weight.dtype)
             state = {name: read_state(leaf) for name, leaf in kept.items()} if kept else {}
             write(parameter, self.update(weight, read(parameter._grad), rate, state))
-            for name, leaf in kept.items():
-                write(leaf, state[name])
+            for name in kept:
+                write(kept[name], state[name])
 
 
 def _itself(value: Any) -> Any:

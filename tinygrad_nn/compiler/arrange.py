@@ -93,7 +93,9 @@ class Arrangement:
             return None, 0
         term = max(terms, key=lambda t: arrays[t.slot].size)
         weight = arrays[term.slot]
-        major = max(long_axes(weight.shape), key=self.layout(weight).strides.__getitem__, default=-1)
+        major = max(
+            long_axes(weight.shape), key=self.layout(weight).strides.__getitem__, default=-1
+        )
         axis = next((a for a in kernel.nest.outer if array_axis(term, a) == major), None)
         return axis, weight.size * weight.dtype.itemsize
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,11 +46,13 @@ class Loops:
         return -(-self.count[axis] // self.step[axis])
 
     def _depth(self, axis: int) -> tuple[int, int]:
-        """A product keeps the larger operand of its tile in the cache while the other streams by."""
+        """A product keeps its tile's larger operand in the cache while the other streams by."""
         tiling, store = self.tiling, self.stores[-1]
         places = {tiling.lane: 1}
         if tiling.row is not None:
-            kept, streamed = (tiling.row, tiling.lane) if tiling.across else (tiling.lane, tiling.row)
+            kept, streamed = (
+                (tiling.row, tiling.lane) if tiling.across else (tiling.lane, tiling.row)
+            )
             places = {kept: -1, streamed: 1}
         place = places.get(axis, 0)
         return place, -abs(stride_along(self.nest, store, self.layouts[store.slot], axis) or 0)
@@ -65,7 +66,9 @@ class Loops:
             return preferred
         return max(apart, key=lambda axis: min(self.tiles(axis), _SHARES), default=None)
 
-    def emit(self, builder: Builder, arrays: list[str], shared: int | None, span: list[str]) -> None:
+    def emit(
+        self, builder: Builder, arrays: list[str], shared: int | None, span: list[str]
+    ) -> None:
         """Along `shared`, only the tiles in `span`. The last of `arrays` is the failure flag."""
         nest = self.nest
         terms = Terms(builder, nest, self.layouts, dict(enumerate(arrays[:-1])), arrays[-1])

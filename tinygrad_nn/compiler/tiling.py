@@ -112,7 +112,9 @@ def _tile_shape(height: int, count: int, steps: int, registers: int) -> tuple[in
         return tiles * (max(rows * vectors, _IN_FLIGHT / 2) + 0.5 * (rows + vectors)) * uneven
 
     shapes = itertools.product(range(1, min(height, 12) + 1), range(1, min(count, _IN_FLIGHT) + 1))
-    fitting = (s for s in shapes if s[0] * s[1] <= registers * 3 // 4 and s[0] * s[1] + s[1] < registers)
+    fitting = (
+        s for s in shapes if s[0] * s[1] <= registers * 3 // 4 and s[0] * s[1] + s[1] < registers
+    )
     return min(fitting, key=cost)
 
 

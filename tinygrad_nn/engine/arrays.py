@@ -13,13 +13,15 @@ Array = NDArray[Any]
 
 BOOL, INT, FLOAT32, FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.float32, np.float64))
 
-_WORTH_SHARING = 4096  # bytes
+_WORTH_SHARING = 1 << 14  # bytes
 _snapshots: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def real_array(data: Any, what: str = "data") -> Array:
     """`data` as an array of real numbers, copied only if it has to be."""
-    if isinstance(data, np.ma.MaskedArray) and data.mask.any():
+    if data.__class__ is np.ndarray and data.dtype.kind in "biuf":
+        return data  # type: ignore[no-any-return]
+    if isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise ValueError(f"{what} has masked entries; fill or drop them first")
     try:
         array = np.asarray(data)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .context import thread, using
+from .dispatch import offer
 from .ops.elementwise import GUARD, IDENTITY
 from .ops.indexing import GATHER, SCATTER, SLICE
 from .ops.reductions import MAX, MIN, SUM, with_axes_kept
 from .ops.shape import CONCATENATE
-from .value import NO_PARAMS, Value, as_value, compute, constant, peek, record
+from .value import NO_PARAMS, Value, as_value, compute, peek, record
 
 # (node, input position, the node's gradient, the share for that input) -> the share to send
 Intercept = Callable[[Value, int, Any, Any], Any]
@@ -41,7 +42,9 @@ def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int 
     return found
 
 
+@offer()
 def backward(root: Value, grad: Any = None) -> None:
+    """Add this Value's gradient to the `.grad` of everything that it was computed from."""
     if not root._tracked:
         raise RuntimeError(
             "this Value tracks no gradient: it was computed under no_grad(), or from constants, "
@@ -52,23 +55,25 @@ def backward(root: Value, grad: Any = None) -> None:
         seed = as_value(grad, array.dtype)
         if seed.shape != array.shape:
             raise ValueError(f"grad has shape {seed.shape}; the result has shape {array.shape}")
-        seed = seed.astype(array.dtype)
-    elif array.size == 1:
-        seed = constant(np.ones(array.shape, array.dtype) if array.ndim else array.dtype.type(1))
-    else:
+        grad = seed.astype(array.dtype)
+    elif array.size != 1:
         raise ValueError(
             f"backward() of a result of shape {array.shape} needs grad=; or .sum() it first"
         )
-    if thread.context.tracing:
-        with using(recording=False):
-            _accumulate(backpropagate(root, seed))
-    else:
-        _accumulate(backpropagate(root, peek(seed)))
-
-
-def _accumulate(gradients: dict[Value, Any]) -> None:
-    for node, gradient in gradients.items():
+    for node, gradient in gradients_of(root, grad).items():
         node._grad = gradient if node._grad is None else node._grad + gradient
+
+
+def gradients_of(root: Value, seed: Value | None = None) -> dict[Value, Any]:
+    """An ordinary backward pass: on arrays, or on Values if a tracer has to see it."""
+    array = peek(root)
+    start: Any = seed
+    if seed is None:
+        start = np.ones(array.shape, array.dtype) if array.ndim else array.dtype.type(1)
+    if not thread.context.tracing:
+        return backpropagate(root, peek(start))
+    with using(recording=False):
+        return backpropagate(root, as_value(start))
 
 
 @np.errstate(all="ignore")  # rules meet 0/0 on branches that turn out not to matter
@@ -87,11 +92,13 @@ def backpropagate(
     symbolic = isinstance(seed, Value)
     if intercept is None and (observer := thread.context.observer) is not None:
         intercept = observer.propagated
-    order = ancestors([root], tracked_only=True) if within is None else within
+    order = (
+        ancestors([root], tracked_only=True) if within is None else sorted(within, key=_by_serial)
+    )
     gradients = {root: seed}
     picks: dict[Value, list[Value]] = {}  # the results of indexing each Value
     past_selection = False
-    for node in sorted(order, key=_by_serial, reverse=True):
+    for node in reversed(order):
         if picks and node._tracked and (deferred := picks.get(node, [])[_FEW_PICKS:]):
             gradients[node] = gradients[node] + _scatter_all(deferred, gradients)
         op = node.op
@@ -112,9 +119,8 @@ def backpropagate(
             rules = tuple(_given(share) for share in rules(*arguments, **params))
             arguments, params = (), NO_PARAMS
 
-        position = -1
-        for source, rule in zip(node.inputs, rules, strict=False):
-            position += 1
+        for position, rule in enumerate(rules):
+            source = node.inputs[position]
             if rule is None or not source._tracked or (within and source not in within):
                 continue
             share = rule(*arguments, **params) if params else rule(*arguments)
@@ -133,7 +139,10 @@ def backpropagate(
 def unbroadcast(gradient: Any, like: Any) -> Any:
     """Sum a gradient over the axes along which its input was broadcast, in that input's type."""
     if extra := gradient.ndim - like.ndim:
-        gradient = gradient.sum(axis=tuple(range(extra)))
+        if gradient.size == like.size:
+            gradient = gradient.reshape(like.shape)
+        else:
+            gradient = gradient.sum(0 if extra == 1 else tuple(range(extra)))
     if gradient.shape != like.shape:
         stretched = tuple(i for i, n in enumerate(like.shape) if n != gradient.shape[i])
         gradient = gradient.sum(axis=stretched, keepdims=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from .op import Op
 
 NO_PARAMS: dict[str, Any] = {}
 next_serial = itertools.count().__next__
+_new = object.__new__
 _lending = threading.RLock()
 
 
@@ -73,7 +75,7 @@ class Value:
         held = held_type(array.dtype if dtype is None else dtype)
         if requires_grad and dtype is None and held.kind != "f":
             held = FLOAT64
-        _start_leaf(self, array.astype(held)[()] if array.ndim == 0 else array.astype(held))
+        constant(array.astype(held)[()] if array.ndim == 0 else array.astype(held), self)
         self.label = label
         self.requires_grad = requires_grad
 
@@ -151,17 +153,11 @@ class Value:
 
     @property
     def size(self) -> int:
-        return int(peek(self).size)
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Value:
         return self.transpose()
-
-    def backward(self, grad: Any = None) -> None:
-        """Add this Value's gradient to the `.grad` of everything that it was computed from."""
-        from .backward import backward
-
-        backward(self, grad)
 
     def assign(self, data: Any) -> None:
         """Give a leaf new numbers. Compiled training follows this, and not a write to `.data`."""
@@ -192,9 +188,9 @@ class Value:
         return self._expose(".tolist()").tolist()
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (shape := self.shape):
             raise TypeError("a scalar Value has no length")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator[Value]:
         return (self[row] for row in range(len(self)))
@@ -258,8 +254,9 @@ class Value:
             raise ValueError(f"{what} has shape {array.shape}; expected {self.shape}")
         return array.astype(self.dtype, casting="same_kind", copy=False)
 
-    if TYPE_CHECKING:  # attached by `ops/`
+    if TYPE_CHECKING:  # attached by `backward.py` and `ops/`
 
+        def backward(self, grad: Any = None) -> None: ...
         def __getattr__(self, name: str) -> _Method: ...
         def __getitem__(self, key: Any) -> Value: ...
         def _unary(self) -> Value: ...
@@ -273,7 +270,9 @@ class Value:
         __eq__ = __ne__ = _binary  # type: ignore[assignment]
 
 
-def _start_leaf(leaf: Value, array: Any) -> Value:
+def constant(array: Any, leaf: Value | None = None) -> Value:
+    """An untracked leaf around an array of a held type that nobody will write to."""
+    leaf = _new(Value) if leaf is None else leaf
     leaf._array = array
     leaf._tracked = False
     leaf._grad = leaf.label = leaf.op = leaf.scope = None
@@ -283,11 +282,6 @@ def _start_leaf(leaf: Value, array: Any) -> Value:
     return leaf
 
 
-def constant(array: Any) -> Value:
-    """An untracked leaf around an array of a held type that nobody will write to."""
-    return _start_leaf(Value.__new__(Value), array)
-
-
 def as_value(data: Any, dtype: np.dtype[Any] | None = None) -> Value:
     """`data` itself if it is a Value; otherwise a constant, its numbers cast to `dtype`."""
     if isinstance(data, Value):
@@ -295,7 +289,7 @@ def as_value(data: Any, dtype: np.dtype[Any] | None = None) -> Value:
     if dtype is not None and type(data) in (int, float):
         return constant(dtype.type(data))
     array = real_array(data, "an operand")
-    if dtype is None or array.dtype == BOOL:
+    if dtype is None or array.dtype.kind == "b":
         dtype = held_type(array.dtype)
     return constant(snapshot(array, dtype))
 
@@ -335,12 +329,17 @@ def overwrite(leaf: Value, array: Any) -> None:
 
 def apply(op: Op, *operands: Any, **params: Any) -> Value:
     """Run an operation on Values, arrays or numbers, and record it."""
-    arrays = []
+    arrays, tracked = [], False
     for operand in operands:
-        if operand.__class__ is not Value or not operand._tracked or operand._array is None:
+        if operand.__class__ is not Value or (array := operand._array) is None:
             return _apply_to_mixed(op, operands, params)
-        arrays.append(operand._array)
-    return record(op, operands, arrays, params or NO_PARAMS, op.forward(*arrays, **params))
+        if operand._tracked:
+            tracked = True
+        elif array.dtype.kind != "f":
+            return _apply_to_mixed(op, operands, params)
+        arrays.append(array)
+    out = op.forward(*arrays, **params) if params else op.forward(*arrays)
+    return record(op, operands, arrays, params or NO_PARAMS, out, tracked)
 
 
 def compute(op: Op, *operands: Any, **params: Any) -> Any:
@@ -384,7 +383,7 @@ def record(
     """The node for `out`, which `op` computed from `arrays`; `tracked` if any input is."""
     context = thread.context
     if context.recording and (tracked or _worth_showing(inputs, out)):
-        node = Value.__new__(Value)
+        node = _new(Value)
         node._array = out
         node._tracked = tracked and op.rules != ()
         node._grad = node.label = None

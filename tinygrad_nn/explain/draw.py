@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.backward import ancestors
 from ..engine.context import using
 from ..engine.random import Generator
-from ..engine.value import Value, as_value, peek
+from ..engine.value import Value, peek
 from ..nn import Module
 from ..nn.linear import check_size
 from ..nn.rows import as_batch, as_inputs
@@ -79,7 +79,7 @@ def _run(model: Module, example: Any) -> tuple[list[Value], Value]:
     arrays = as_inputs(tuple(map(peek, example)) if isinstance(example, tuple) else peek(example))
     if not all(array.size for array in arrays):
         raise ValueError("the example is empty")
-    inputs = [as_value(as_batch(array, model._float_type(), copy=True)) for array in arrays]
+    inputs = [as_batch(array.copy(), model._float_type()) for array in arrays]
     for number, value in enumerate(inputs, 1):
         value.label = "x" if len(inputs) == 1 else f"x{number}"
     with using(recording=True, evaluating=True, generator=Generator(0), scope=None):

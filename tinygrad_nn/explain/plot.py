@@ -170,8 +170,8 @@ def _gradients(model: Module, X: Any, y: Any, loss: Callable[..., Value]) -> dic
     dtype = model._float_type()
 
     def evaluate() -> Value:
-        prediction = model(*[as_batch(rows, dtype, copy=False) for rows in as_inputs(X)])
-        targets = [] if y is None else [as_batch(as_rows(y, "y"), dtype, copy=False)]
+        prediction = model(*[as_batch(rows, dtype) for rows in as_inputs(X)])
+        targets = [] if y is None else [as_batch(as_rows(y, "y"), dtype)]
         with using(batched=True):
             return loss(prediction, *targets)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -75,11 +76,17 @@ class Linear(Module):
         self.bias = Value(start, dtype=dtype) if bias else None
 
     def forward(self, x: object) -> Value:
-        product = check_width(as_value(x, self.weight.dtype), self.n_in) @ self.weight
+        x = x if isinstance(x, Value) else as_value(x, self.weight.dtype)
+        product = check_width(x, self.n_in) @ self.weight
         return product if self.bias is None else product + self.bias
 
     def __repr__(self) -> str:
         return f"Linear({self.n_in}, {self.n_out}{', bias=False' * (self.bias is None)})"
+
+
+@cache
+def _labels(layer: int) -> tuple[str, str]:
+    return f"layers.{layer}.pre", f"layers.{layer}.out"
 
 
 class MLP(Module):
@@ -119,10 +126,9 @@ class MLP(Module):
     def forward(self, x: Any) -> Value:
         for i, layer in enumerate(self.layers):
             pre: Value = layer(x)
-            pre.label = f"layers.{i}.pre"
             x = activate(self.activations[i], pre)
             x = x.copy() if x is pre else x  # two labels need two nodes
-            x.label = f"layers.{i}.out"
+            pre.label, x.label = _labels(i)
         return x  # type: ignore[no-any-return]
 
     @classmethod

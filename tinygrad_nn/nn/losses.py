@@ -16,14 +16,15 @@ from ..engine.value import Value, apply, as_value, peek
 def squared_error(prediction: object, target: object, weight: Any = None) -> Value:
     """The mean over rows of ½ Σ (ŷ − y)². Two vectors are one sample."""
     prediction, target = _values(prediction, target)
-    if prediction.ndim == 2 and prediction.shape[1] > 1 and target.size == len(prediction):
+    shape = prediction.shape
+    if len(shape) == 2 and shape[1] > 1 and target.size == shape[0]:
         raise ValueError(
             f"the prediction has shape {prediction.shape} but the target {target.shape}; "
             "turn class numbers into rows with tg.one_hot(y)"
         )
     prediction, target = _aligned(prediction, target)
     errors = (prediction - target) ** 2
-    if errors.ndim < 2 and not thread.context.batched:
+    if len(errors.shape) < 2 and not thread.context.batched:
         if weight is None:
             return errors.sum() * 0.5
         errors = errors.reshape(1, -1)
@@ -75,7 +76,9 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
 
 def _values(prediction: Any, target: Any) -> tuple[Value, Value]:
     prediction = as_floats(prediction)
-    return prediction, as_value(target, prediction.dtype).astype(prediction.dtype)
+    dtype = prediction.dtype
+    target = as_value(target, dtype)
+    return prediction, target if target.dtype == dtype else target.astype(dtype)
 
 
 def _aligned(prediction: Value, target: Value) -> tuple[Value, Value]:
@@ -97,9 +100,9 @@ def _mean_over_elements(terms: Value, weight: Any, scale: float = 1.0) -> Value:
 
 def _mean_over_rows(terms: Value, weight: object, scale: float) -> Value:
     """`scale` times the mean, over the first axis, of each row's sum."""
-    if terms.size == 0:
-        raise ValueError(f"a loss needs at least one element, but the shape is {terms.shape}")
-    rows = len(terms)
+    if 0 in (shape := terms.shape):
+        raise ValueError(f"a loss needs at least one element, but the shape is {shape}")
+    rows = shape[0]
     if weight is None:
         return terms.sum() * (scale / rows)
     weight = as_value(weight, terms.dtype)

@@ -30,7 +30,7 @@ class Module:
         outer = context.scope
         context.scope = (self, outer)
         try:
-            return self.forward(*inputs, **options)
+            return self.forward(*inputs, **options) if options else self.forward(*inputs)
         finally:
             context.scope = outer
 
@@ -112,13 +112,9 @@ class Module:
 
     def _float_type(self, default: np.dtype[Any] = FLOAT64) -> np.dtype[Any]:
         """The type of the first parameter, or failing that of the first float leaf."""
-        frozen = None
-        for _, leaf in self._members():
-            if isinstance(leaf, Value) and leaf.dtype.kind == "f":
-                if leaf.requires_grad:
-                    return leaf.dtype
-                frozen = leaf.dtype if frozen is None else frozen
-        return default if frozen is None else frozen
+        leaf = _first_leaf(self, True, set())
+        leaf = _first_leaf(self, False, set()) if leaf is None else leaf
+        return default if leaf is None else leaf.dtype
 
     def _floats(self, x: Any) -> Value:
         """A layer's input. Arrays and integers take the float type of the whole running model."""
@@ -136,24 +132,23 @@ class Module:
         if self.columns is not None:
             check_columns(self.columns, X)
         arrays, dtype = as_inputs(X), self._float_type()
-        chunks = [arrays]
-        if arrays[0].ndim > 1 and (rows := len(arrays[0])) > 1:
-            if any(array.shape[:1] != (rows,) for array in arrays):
-                raise ValueError(f"the inputs differ in rows: {[a.shape for a in arrays]}")
-            size = chunk_rows(arrays)
-            chunks = [[a[start : start + size] for a in arrays] for start in range(0, rows, size)]
-
         context = thread.context
         before = context.recording, context.evaluating
         context.recording, context.evaluating = False, True
         try:
-            outputs = [
-                as_value(self(*[as_batch(a, dtype, copy=False) for a in chunk]))._expose("predict")
-                for chunk in chunks
-            ]
+            if arrays[0].ndim < 2 or (rows := len(arrays[0])) < 2:
+                return np.array(self._output(arrays, dtype))
+            if any(array.shape[:1] != (rows,) for array in arrays):
+                raise ValueError(f"the inputs differ in rows: {[a.shape for a in arrays]}")
+            size = chunk_rows(arrays)
+            chunks = ([a[start : start + size] for a in arrays] for start in range(0, rows, size))
+            outputs = [self._output(chunk, dtype) for chunk in chunks]
+            return np.array(outputs[0]) if len(outputs) == 1 else np.concatenate(outputs)
         finally:
             context.recording, context.evaluating = before
-        return np.array(outputs[0]) if len(outputs) == 1 else np.concatenate(outputs)
+
+    def _output(self, arrays: list[Array], dtype: np.dtype[Any]) -> Any:
+        return as_value(self(*[as_batch(array, dtype) for array in arrays]))._expose("predict")
 
     def __repr__(self) -> str:
         count = sum(parameter.size for parameter in self.parameters())
@@ -161,6 +156,21 @@ class Module:
 
 
 _SEARCHED = (Value, Module, list, tuple, dict)
+
+
+def _first_leaf(holder: Any, tracked: bool, seen: set[int]) -> Value | None:
+    """A short cut through `named_leaves` to the first float one, since `predict` asks each time."""
+    seen.add(id(holder))
+    holder = holder.__dict__ if isinstance(holder, Module) else holder
+    for member in holder.values() if isinstance(holder, dict) else holder:
+        if member.__class__ in (int, str) or not isinstance(member, _SEARCHED):
+            continue
+        if isinstance(member, Value):
+            if member.op is None and (member._tracked if tracked else member.dtype.kind == "f"):
+                return member
+        elif id(member) not in seen and (leaf := _first_leaf(member, tracked, seen)) is not None:
+            return leaf
+    return None
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:

@@ -60,13 +60,11 @@ def check_columns(expected: Sequence[str] | None, X: Any) -> None:
     )
 
 
-def batch_type(rows: Array, float_type: np.dtype[Any]) -> np.dtype[Any]:
-    """Floats take the model's type; indices stay integers."""
-    return float_type if rows.dtype.kind == "f" else held_type(rows.dtype)
-
-
-def as_batch(rows: Array, float_type: np.dtype[Any], *, copy: bool) -> Value:
-    return constant(rows.astype(batch_type(rows, float_type), order="C", copy=copy))
+def as_batch(rows: Array, float_type: np.dtype[Any]) -> Value:
+    """Floats take the model's type; indices stay integers. It may share the rows' memory."""
+    return constant(
+        np.asarray(rows, float_type if rows.dtype.kind == "f" else held_type(rows.dtype), "C")
+    )
 
 
 def chunk_rows(arrays: Sequence[Array]) -> int:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..engine.arrays import Array
-from ..engine.backward import backpropagate
-from ..engine.context import thread, using
-from ..engine.value import Value, constant, overwrite, peek
+from ..engine.backward import gradients_of
+from ..engine.value import Value, overwrite, peek
 from ..optim import Optimizer
 from .data import Shuffler
 from .history import History
@@ -26,12 +25,7 @@ _SCHEDULED_AT_ONCE = 1 << 10
 
 def descend(objective: Value, optimizer: Optimizer) -> None:
     """One update. Only the optimizer's parameters get a `.grad`, and only for the update."""
-    seed: Any = objective.dtype.type(1).reshape(objective.shape)
-    if thread.context.tracing:
-        with using(recording=False):
-            gradients = backpropagate(objective, constant(seed))
-    else:
-        gradients = backpropagate(objective, seed)
+    gradients = gradients_of(objective)
     if not any(parameter in gradients for parameter in optimizer.params):
         raise ValueError(
             "no gradient reaches the optimizer's parameters: the loss does not depend on them, or "

@@ -55,7 +55,7 @@ class NativeTask:
         return most if not last or last in self._trusted else min(most, whole - step)
 
     def accept(self, trace: Trace, size: int, fixed_batch: bool, seconds: float) -> str | None:
-        """Take a new trace of a batch of `size` rows, which took `seconds`, or say what is wrong."""
+        """Take a trace of a batch of `size` rows, which took `seconds`, or say what is wrong."""
         routine = self._routines.get(size)
         if routine is not None:
             difference = routine.trace.difference(trace)

@@ -34,4 +34,4 @@ class Task:
             parts = [column[rows[0] : rows[-1] + 1] for column in self.columns]  # no copy
         else:
             parts = [column[rows] for column in self.columns]
-        return [as_batch(part, self.float_type, copy=False) for part in parts]
+        return [as_batch(part, self.float_type) for part in parts]

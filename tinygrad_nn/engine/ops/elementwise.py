@@ -37,7 +37,7 @@ def _unary(
 
 def _sigmoid(x: Any) -> Any:
     grown = np.exp(np.minimum(x, 40.0))  # past 40 the result rounds to 1
-    return grown / (1 + grown)
+    return grown / (1.0 + grown)
 
 
 def _softplus(x: Any) -> Any:
@@ -95,7 +95,7 @@ arctan = _unary("arctan", np.arctan, lambda g, out, x: g / (1 + x**2))
 sinh = _unary("sinh", np.sinh, lambda g, out, x: g * np.cosh(x))
 cosh = _unary("cosh", np.cosh, lambda g, out, x: g * np.sinh(x))
 tanh = _unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
-sigmoid = _unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1 - out))
+sigmoid = _unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
 softplus = _unary("softplus", _softplus, lambda g, out, x: g * _run("sigmoid", x))
 relu = _unary("relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: np.where(out > 0, g, 0))
 sign = _unary("sign", np.sign, None)

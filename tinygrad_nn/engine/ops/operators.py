@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dispatch import NUMPY, offer
 from ..op import Op, Rule, define
-from ..value import NO_PARAMS, Value, apply, record
+from ..value import NO_PARAMS, Value, apply, constant, record
 
 
 def bind(op: Op, dunder: str, *numpy: Any) -> Op:
@@ -19,11 +19,18 @@ def bind(op: Op, dunder: str, *numpy: Any) -> Op:
     forward = op.forward
 
     def method(a: Value, b: Any) -> Value:
-        # `apply`, cut short for the case that networks of scalars spend their time in.
-        if b.__class__ is Value and a._tracked and b._tracked:
-            x, y = arrays = a._array, b._array
-            if x is not None and y is not None:
-                return record(op, (a, b), arrays, NO_PARAMS, forward(x, y))
+        # `apply`, cut short for floats: small networks spend their time in calls like this.
+        if (x := a._array) is not None and (a._tracked or x.dtype.kind == "f"):
+            if b.__class__ is float:
+                b = constant(x.dtype.type(b))
+            if (
+                b.__class__ is Value
+                and (y := b._array) is not None
+                and (b._tracked or y.dtype.kind == "f")
+            ):
+                return record(
+                    op, (a, b), (x, y), NO_PARAMS, forward(x, y), a._tracked or b._tracked
+                )
         return apply(op, a, b)
 
     setattr(Value, f"__{dunder}__", method)
@@ -72,13 +79,13 @@ POWER = define(
 def _whole_power_rule(g: Any, out: Any, x: Any, exponent: int) -> Any:
     if exponent in (0, 1):
         return g * exponent
-    return g * exponent * (x if exponent == 2 else x ** (exponent - 1))
+    return g * float(exponent) * (x if exponent == 2 else x ** (exponent - 1))
 
 
 WHOLE_POWER = define(
     "whole_power",
     "elementwise",
-    lambda x, exponent: x**exponent,
+    lambda x, exponent: x * x if exponent == 2 else x**exponent,
     (_whole_power_rule,),
     symbol="**",
 )

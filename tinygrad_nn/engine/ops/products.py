@@ -19,29 +19,34 @@ LETTERS = string.ascii_letters
 
 def _matmul(a: Any, b: Any) -> Any:
     try:
-        if a.ndim == b.ndim == 2 and a.shape[1] == 1 == b.shape[0]:
-            return a * b  # an outer product, which NumPy's matmul does slowly
+        # dot starts sooner, and is quick at outer products, but takes 0 · NaN for 0 by a scalar.
+        if a.ndim == 2 == b.ndim and a.size != 1 != b.size:
+            return a.dot(b)
         return np.matmul(a, b)
     except ValueError:
         raise ValueError(f"matmul cannot multiply shapes {a.shape} and {b.shape}") from None
 
 
 def _times(a: Any, b: Any) -> Any:
-    return compute(MATMUL, a, b)
+    return a @ b if isinstance(a, Value) else _matmul(a, b)
 
 
 def _left_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 2:
+        return _times(g, b.T)
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
-    if a.ndim == 1 and b.ndim > 2:
+    if a.ndim == 1:
         return _times(b, g[..., None])[..., 0]
     return _times(g, b.swapaxes(-1, -2))
 
 
 def _right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if a.ndim == 2:
+        return _times(a.T, g)
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * (g if b.ndim == 2 else g[..., None, :])
-    if a.ndim > 2 >= b.ndim:  # one product over all rows, not one for each batch and then a sum
+    if b.ndim <= 2:  # one product over all rows, not one for each batch and then a sum
         rows, column = LETTERS[2 : a.ndim + 1], "b" * (b.ndim - 1)
         return compute(EINSUM, a, g, subscripts=(rows + "a", rows + column, "a" + column))
     return _times(a.swapaxes(-1, -2), g)

@@ -24,7 +24,7 @@ Axes = tuple[int, ...]
 
 def _axes(x: Value, axis: Axis) -> Axes:
     if axis is None or (x.ndim == 0 and axis in (0, -1)):
-        return tuple(range(x.ndim))
+        return tuple(range(len(x.shape)))
     return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
 
 
@@ -93,16 +93,14 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
     return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
 
 
-SUM = define(
-    "sum",
-    "reduction",
-    np.add.reduce,
-    (
-        lambda g, out, x, axis, keepdims: compute(
-            BROADCAST, with_axes_kept(g, x, axis), shape=x.shape
-        ),
-    ),
-)
+def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    if isinstance(g, np.generic) and x.size < 4096:  # every loss; quicker to use than a view
+        (spread := np.empty(x.shape, g.dtype)).fill(g)
+        return spread
+    return compute(BROADCAST, with_axes_kept(g, x, axis), shape=x.shape)
+
+
+SUM = define("sum", "reduction", np.add.reduce, (_sum_rule,))
 MAX = _reduction("max", np.maximum.reduce, _extreme_rule)
 MIN = _reduction("min", np.minimum.reduce, _extreme_rule)
 LOGSUMEXP = _reduction(
@@ -144,7 +142,7 @@ def sum(
     keepdims: bool = False,
 ) -> Value:
     """The sum over `axis`, or over everything."""
-    return _reduce(SUM, _operand(x, dtype, out), axis, keepdims)
+    return _reduce(SUM, x if dtype is out is None else _operand(x, dtype, out), axis, keepdims)
 
 
 @offer(np.mean)

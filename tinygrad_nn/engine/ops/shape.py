@@ -22,12 +22,6 @@ def _along(axis: int, key: Any) -> tuple[Any, ...]:
     return (slice(None),) * axis + (key,)
 
 
-def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
-    if x.ndim == 0:  # the gradient of every full sum; several times faster than broadcast_to
-        return np.ndarray(shape, x.dtype, np.asarray(x), strides=(0,) * len(shape))
-    return np.broadcast_to(x, shape)
-
-
 def _concatenate_rule(g: Any, out: Any, *parts: Any, axis: int) -> list[Any]:
     ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     return [g[_along(axis, slice(*span))] for span in itertools.pairwise(ends)]
@@ -45,7 +39,7 @@ TRANSPOSE = define(
     lambda x, axes: x.transpose(axes),
     (lambda g, out, x, axes: g.transpose(tuple(axes.index(i) for i in range(len(axes)))),),
 )
-BROADCAST = define("broadcast_to", "view", _broadcast, (lambda g, out, x, shape: g,))
+BROADCAST = define("broadcast_to", "view", np.broadcast_to, (lambda g, out, x, shape: g,))
 CONCATENATE = define(
     "concatenate", "join", lambda *parts, axis: np.concatenate(parts, axis), _concatenate_rule
 )
