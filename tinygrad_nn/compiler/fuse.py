@@ -164,7 +164,9 @@ def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
         return True
     if any(len(use.kernel.members) >= _MOST_NODES for use in uses):
         return False
-    if node.kind == "reduce" and (len(uses) > 1 or uses[0].repeats > 1):
+    if node.kind != "map" and len(uses) > 1:  # picking it apart would cost it its vectors
+        return False
+    if node.kind == "reduce" and uses[0].repeats > 1:
         return False
     return sum(math.prod(use.kernel.shape) * use.repeats for use in uses) <= node.size
 

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 
+_LONG_MODULE = 150_000  # characters; about a fifth of a second
+
+
 class Target(NamedTuple):
     cpu: str
     features: str
@@ -70,6 +73,19 @@ class MachineCode:
 
     def __del__(self) -> None:
         self._engine = None  # before its context
+
+
+def interruptibly_compiled(text: str, target: Target) -> MachineCode:
+    """LLVM cannot hear Ctrl-C, so a long module compiles on a thread that can be left to it."""
+    if len(text) < _LONG_MODULE:
+        return MachineCode(text, target)
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1, "compiler")
+    try:
+        return pool.submit(MachineCode, text, target).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 @cache

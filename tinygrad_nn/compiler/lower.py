@@ -18,7 +18,6 @@ from .symbols import Symbol, UnsupportedError
 from .trace import BATCH, LEAF, Entry, Trace
 
 COLUMN, ROWS, EMPTY, DIRECT = "<column>", "<rows>", "<empty>", "<direct>"
-_LONG_ROW, _SEVERAL_ROWS = 128, 4
 
 
 class Column(NamedTuple):
@@ -75,9 +74,7 @@ class _Lowering:
         source = graph.node("input", COLUMN, (), (0, *shape[1:]), column.dtype, place)
         rows = graph.arranged(graph.node("input", ROWS, (), shape[:1], INT, 0), [0], shape)
         rest = identity(shape[1:], 1)
-        # Long rows are read where they lie: a copy would have to travel between cores.
-        large = len(shape) == 2 and shape[0] >= _SEVERAL_ROWS and shape[1] >= _LONG_ROW
-        direct = large and (column.strides[1], column.dtype) == (1, entry.dtype)
+        direct = _read_in_place(entry, column)
         picked = graph.node("gather", DIRECT * direct, [source, rows], shape, column.dtype, rest)
         return graph.cast(picked, entry.dtype)
 
@@ -168,6 +165,18 @@ class _Lowering:
         ]
         products = self.graph.map("multiply", factors, dtype)
         return self.graph.reduce("add", products, range(len(result), len(letters)))
+
+
+def _read_in_place(batch: Entry, column: Column) -> bool:
+    """Whether to read a batch from the data at each use, and not copy it first.
+
+    A copy is aligned and can be transposed. But a copy of many long rows would have to travel
+    between cores, and for one short row the copying takes as long as the work.
+    """
+    if len(batch.shape) != 2 or (column.strides[1], column.dtype) != (1, batch.dtype):
+        return False
+    rows, length = batch.shape
+    return (rows >= 4 and length >= 128) or (rows == 1 and length <= 32)
 
 
 def _matmul_subscripts(left: int, right: int) -> tuple[str, str, str]:

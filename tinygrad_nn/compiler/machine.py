@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.arrays import FLOAT64, Array
+from ..engine.arrays import FLOAT64, Array, all_finite
 from ..engine.value import Value, overwrite, peek
 from .batches import Batches
 from .jit import address_of, host, runtime
@@ -170,9 +170,7 @@ class Machine:
                 raise routine.interruptions.pop()
 
         arrays = {slot: slot.view.copy() for slot in written} if taken > 0 else {}
-        if taken < 0 or not all(
-            np.isfinite(a).all() for s, a in arrays.items() if s.leaf in finite
-        ):
+        if taken < 0 or not all(all_finite(a) for s, a in arrays.items() if s.leaf in finite):
             totals[epoch], totals[epoch + 1 :] = before, 0
             return 0
         try:

@@ -19,7 +19,7 @@ from .arrange import Arrangement
 from .fuse import Kernel, fuse
 from .graph import Node, Shape
 from .ir import Builder, Module
-from .jit import MachineCode, Target
+from .jit import MachineCode, Target, interruptibly_compiled
 from .layout import LINE, Layout, padded_layout
 from .loops import Loops
 from .lower import COLUMN, ROWS, Column, lower
@@ -31,6 +31,8 @@ from .trace import CONSTANT, LEAF, Trace
 WORK, TEAM, SHARE, CALLBACK, FAILED, ROWS_PLACE, FIRST_COLUMN = 0, 1, 2, 3, 4, 8, 16
 
 _CACHED = 64
+# A kernel of so few cycles is written inline, unless the step is long and would share its code.
+_TINY, _FEW_KERNELS = 100, 64
 _TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
 
 
@@ -124,7 +126,7 @@ class _Assembler:
             if node.name == CONSTANT and layout == self._arrangement.layout(node)
         }
         text = self._module.text("double", "step", [_TABLE, ("ptr", "%rows")], step)
-        code = MachineCode(text, self._target)
+        code = interruptibly_compiled(text, self._target)
         return Program(
             code, self._work_bytes, self._leaves, constants, self._calls, self._shared_cycles
         )
@@ -202,6 +204,16 @@ class _Assembler:
 
         loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
         shared = loops.axis_to_share(self._sharing[kernel]) if kernel in self._sharing else None
+
+        def arrays(builder: Builder) -> list[str]:
+            pointers = [
+                self._pointer(builder, node, origin, twins.get(slot))
+                for slot, (node, origin, _) in enumerate(accesses)
+            ]
+            return [*pointers, self._place(builder, FAILED)]
+
+        if shared is None and tiling.cycles < _TINY and len(self._kernels) < _FEW_KERNELS:
+            return loops.emit(step, arrays(step), None, [])
         count, span_types = len(accesses) + 1, [] if shared is None else ["i64", "i64"]
         if (key := (kernel.nest, layouts, tiling, shared)) not in self._nests:
             self._nests[key] = self._module.function(
@@ -210,12 +222,8 @@ class _Assembler:
             )
 
         def call(builder: Builder, names: list[str]) -> None:
-            arrays = [
-                self._pointer(builder, node, origin, twins.get(slot))
-                for slot, (node, origin, _) in enumerate(accesses)
-            ]
-            arguments = [("ptr", p) for p in (*arrays, self._place(builder, FAILED))]
-            builder.invoke(self._nests[key], arguments + [("i64", name) for name in names[1:]])
+            span = [("i64", name) for name in names[1:]]
+            builder.invoke(self._nests[key], [("ptr", p) for p in arrays(builder)] + span)
 
         if shared is None:
             call(step, [])

@@ -54,7 +54,7 @@ class Terms:
     def key(self, number: int, point: Point) -> tuple[object, ...]:
         axes = self.nest.terms[number].axes
         places = [(r and r.text, offset) for r, offset in map(point.at.__getitem__, axes)]
-        return number, *places, *(point[1:] if point.lane in axes else ())
+        return self, number, *places, *(point[1:] if point.lane in axes else ())
 
     def value(self, number: int, point: Point) -> Vec:
         """A vector if the term varies along the lanes, and otherwise a scalar."""

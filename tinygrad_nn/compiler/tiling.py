@@ -229,6 +229,7 @@ class _Estimate:
         if term.kind == "load" and stride and minor is not None and layout.minor is not None:
             shape = self.nest.shapes[term.slot]
             cost = transposing_cycles(shape, layout.minor, minor, full_width(term, self.target))
+            cost *= min(1, runs * width / math.prod(shape))  # others will read the rest
             if cost + runs * plain < runs * scattered:
                 self._twins[term.slot] = minor, cost
                 return plain

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import weakref
 from typing import Any
@@ -65,6 +66,11 @@ def snapshot(array: Array, dtype: np.dtype[Any]) -> Any:
     copy.flags.writeable = False  # so that `.data` never lends out what may yet be shared
     _snapshots[id(array)] = copy
     return copy
+
+
+def all_finite(array: Any) -> bool:
+    """The sum is quicker to look at, but may overflow where no element does."""
+    return math.isfinite(np.add.reduce(array, None)) or bool(np.isfinite(array).all())
 
 
 def same_bits(a: Array, b: Array) -> bool:

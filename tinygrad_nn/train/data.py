@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.arrays import Array
 from ..nn.rows import as_inputs, as_rows, chunk_rows
 
-_SHUFFLED_AT_ONCE = 1 << 14  # row numbers; short epochs share the cost of one call
+_SHUFFLED_AT_ONCE = 1 << 15  # row numbers; short epochs share the cost of one call
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,13 @@ class Shuffler:
         block, first = divmod(epoch, self._epochs_at_once)
         if block != self._block:
             rng = np.random.default_rng([self._seed, block + 1])
-            orders = np.tile(self._rows, (self._epochs_at_once, 1))
-            self._block, self._orders = block, rng.permuted(orders, axis=1, out=orders)
+            # Sorting random keys that end in the row numbers is twice as quick as swapping.
+            keys = rng.bit_generator.random_raw((self._epochs_at_once, len(self._rows))).view(
+                np.int64
+            )
+            low_bits = (1 << int(self._rows.max()).bit_length()) - 1
+            keys &= ~low_bits
+            keys |= self._rows
+            keys.sort(axis=1)
+            self._block, self._orders = block, np.bitwise_and(keys, low_bits, out=keys)
         return self._orders[first : first + most]

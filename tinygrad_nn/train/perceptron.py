@@ -25,7 +25,7 @@ from .runner import Runner
 from .task import Task
 
 _RULES = ("online", "batch", "reward_punishment")
-_POCKET_ROWS = 128  # scored at once; few enough to stay in the cache
+_POCKET_ROWS = 64  # scored at once; few enough to stay in the cache
 
 
 @dataclass(frozen=True)

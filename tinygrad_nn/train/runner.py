@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiler.batches import Batches
-from ..engine.arrays import Array
+from ..engine.arrays import Array, all_finite
 from ..engine.context import thread, using
 from ..engine.value import Value, overwrite, peek
 from .history import DivergenceError
@@ -150,7 +150,7 @@ class Runner:
             loss = peek(result).item()
             if not math.isfinite(loss):
                 raise _divergence(f"the {task.name} became {loss}", first_epoch + epoch)
-            if task is self._main and not all(map(_is_finite, self._weights)):
+            if task is self._main and not all(all_finite(peek(w)) for w in self._weights):
                 raise _divergence("a weight became NaN or infinite", first_epoch + epoch)
         except BaseException:
             for leaf, array in zip(self._leaves, before, strict=True):
@@ -173,7 +173,12 @@ class Runner:
             obstacle = f"the step changes {changed}"
         if obstacle is None and len(trace.entries) > _LONGEST_STEP:
             obstacle = f"the step has more than {_LONGEST_STEP:,} operations"
-        if obstacle is None and task is self._main and not self._native and not self._pays(trace):
+        if (
+            obstacle is None
+            and task is self._main
+            and not self._native
+            and self._is_too_short(task, trace)
+        ):
             self._give_up(task, "the job is too short to repay compilation")
             return False
         if obstacle is None:
@@ -219,13 +224,18 @@ class Runner:
             return "epochs are too short to repay tracing the step again after each callback"
         return None
 
-    def _pays(self, trace: Trace) -> bool:
-        """From counts and never from the clock or the cache, so that a run repeats exactly."""
-        operations = len(trace.calls)
-        elements = sum(math.prod(trace.entries[number].shape) for number in trace.calls)
-        saved_a_step = 20e-6 + 1.0e-6 * operations + 0.3e-9 * elements
-        compilation = 0.05 + 1.0e-3 * operations
-        return self._asked == "native" or self._steps * saved_a_step > compilation
+    def _is_too_short(self, task: Task, trace: Trace) -> bool:
+        """From counts and never from the clock or the cache, so that a run repeats exactly.
+
+        The seconds were measured on one machine; only their ratios matter.
+        """
+        sizes = [math.prod(trace.entries[number].shape) for number in trace.calls]
+        scalars = sizes.count(1)
+        arrays = len(sizes) - scalars
+        eager_step = 35e-6 + 1e-6 * arrays + 0.55e-6 * scalars + 0.45e-9 * sum(sizes)
+        routines = 1.6 if len(task.rows) % task.batch_size else 1
+        compilation = 0.05 + routines * (1.1e-3 * arrays + 0.1e-3 * scalars)
+        return self._asked == "auto" and self._steps * eager_step < compilation
 
 
 def _name(code: Any) -> str:
@@ -236,11 +246,6 @@ def _has_fixed_batch(task: Task) -> bool:
     """A small full batch is the same in every step, so it is laid out once, as a constant."""
     row_bytes = sum(column[0].nbytes for column in task.columns)
     return task.steps == 1 and row_bytes * len(task.rows) < _FIXED_BATCH_BYTES
-
-
-def _is_finite(leaf: Value) -> bool:
-    array = peek(leaf)
-    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
 def _divergence(what: str, epoch: int) -> DivergenceError:
