@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-
 _LONG_MODULE = 150_000  # characters; about a fifth of a second
 
 

@@ -21,7 +21,7 @@ _snapshots: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionar
 def real_array(data: Any, what: str = "data") -> Array:
     """`data` as an array of real numbers, copied only if it has to be."""
     if data.__class__ is np.ndarray and data.dtype.kind in "biuf":
-        return data  # type: ignore[no-any-return]
+        return data
     if isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise ValueError(f"{what} has masked entries; fill or drop them first")
     try:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .native import NativeTask
 
 _FEWEST_STEPS = 40  # for which a trace, at the price of a few steps, is worth a look
+_FEWEST_CHUNKS = 8  # the same, in a pass that is made once
 _MANY_ELEMENTS = 1 << 22  # in a batch whose arithmetic dwarfs that price
 _FIXED_BATCH_BYTES = 1 << 22
 _LONGEST_STEP = 50_000  # operations
@@ -64,6 +65,7 @@ class Runner:
         self._machine: Machine | None = None
         self._native: dict[Task, NativeTask] = {}
         self._eager: set[Task] = set()
+        self._unweighed: dict[Task, int] = {}  # steps to set against the cost of compiling
 
     def distrust(self) -> None:
         """User code has run, and may have changed what the steps do."""
@@ -73,8 +75,10 @@ class Runner:
 
     def mean(self, task: Task, epoch: int, *, once: bool = False) -> float:
         """The mean result of a task that changes nothing, over all its rows."""
-        if once:
+        if once and (self._main is None or task.steps < _FEWEST_CHUNKS):
             self._eager.add(task)
+        elif once:
+            self._unweighed[task] = task.steps
         return float(self.run(task, task.rows[None], np.zeros(1), first_epoch=epoch)[0])
 
     def run(
@@ -90,6 +94,8 @@ class Runner:
         """An epoch for each order of rows, or until one's mean loss is at most `stop_at`."""
         if self._main is None and task not in self._eager:
             self._main = task
+            if self._asked == "auto":
+                self._unweighed[task] = self._steps
             if (reason := self._reason_not_to_trace(task)) is not None:
                 self._give_up(task, reason)
         totals = np.zeros(len(orders))
@@ -173,12 +179,7 @@ class Runner:
             obstacle = f"the step changes {changed}"
         if obstacle is None and len(trace.entries) > _LONGEST_STEP:
             obstacle = f"the step has more than {_LONGEST_STEP:,} operations"
-        if (
-            obstacle is None
-            and task is self._main
-            and not self._native
-            and self._is_too_short(task, trace)
-        ):
+        if obstacle is None and _is_too_short(task, trace, self._unweighed.pop(task, math.inf)):
             self._give_up(task, "the job is too short to repay compilation")
             return False
         if obstacle is None:
@@ -224,18 +225,19 @@ class Runner:
             return "epochs are too short to repay tracing the step again after each callback"
         return None
 
-    def _is_too_short(self, task: Task, trace: Trace) -> bool:
-        """From counts and never from the clock or the cache, so that a run repeats exactly.
 
-        The seconds were measured on one machine; only their ratios matter.
-        """
-        sizes = [math.prod(trace.entries[number].shape) for number in trace.calls]
-        scalars = sizes.count(1)
-        arrays = len(sizes) - scalars
-        eager_step = 35e-6 + 1e-6 * arrays + 0.55e-6 * scalars + 0.45e-9 * sum(sizes)
-        routines = 1.6 if len(task.rows) % task.batch_size else 1
-        compilation = 0.05 + routines * (1.1e-3 * arrays + 0.1e-3 * scalars)
-        return self._asked == "auto" and self._steps * eager_step < compilation
+def _is_too_short(task: Task, trace: Trace, steps: float) -> bool:
+    """From counts and never from the clock or the cache, so that a run repeats exactly.
+
+    The seconds were measured on one machine; only their ratios matter.
+    """
+    sizes = [math.prod(trace.entries[number].shape) for number in trace.calls]
+    scalars = sizes.count(1)
+    arrays = len(sizes) - scalars
+    eager_step = 35e-6 + 1e-6 * arrays + 0.55e-6 * scalars + 0.45e-9 * sum(sizes)
+    routines = 1.6 if len(task.rows) % task.batch_size else 1
+    compilation = 0.05 + routines * (1.1e-3 * arrays + 0.1e-3 * scalars)
+    return steps * eager_step < compilation
 
 
 def _name(code: Any) -> str:
