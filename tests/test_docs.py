@@ -35,11 +35,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_notebook_runs(tmp_path):
+def test_the_notebook_runs(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "docs" / "tutorial.ipynb", as_version=4)
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    assert code == [block.strip() for block in blocks(ROOT / "docs" / "tutorial.md")]
+    monkeypatch.delenv("MPLBACKEND")  # so that the kernel shows its plots
     nbclient.NotebookClient(
         notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
     ).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = {kind for output in outputs for kind in output.get("data", {})}
-    assert {"image/svg+xml", "text/latex", "text/html"} <= shown
+    assert {"image/svg+xml", "text/latex", "text/html", "image/png"} <= shown
