@@ -152,7 +152,7 @@ def test_rows_come_in_backward_order():
 
 
 def test_large_parameters_are_sampled_and_the_worst_element_is_among_them(monkeypatch):
-    monkeypatch.setattr("tinygrad_nn.explain.checker._DIFFERENCES_WORK", 1e5)
+    monkeypatch.setattr("tinygrad_nn.explain.checking.checker._DIFFERENCES_WORK", 1e5)
     model = nn.MLP([4, 600, 2], seed=0)
 
     def loss():

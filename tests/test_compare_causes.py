@@ -88,7 +88,9 @@ class Network:
     ],
 )
 def test_a_planted_cause_is_found(cause, monkeypatch):
-    monkeypatch.setattr("tinygrad_nn.explain.differences._MOST_ELEMENTS", 2)  # not tested here
+    monkeypatch.setattr(
+        "tinygrad_nn.explain.checking.differences._MOST_ELEMENTS", 2
+    )  # not tested here
     for seed in range(NETWORKS):
         network = Network(seed)
         manual, name = network.by_hand(cause)
@@ -108,9 +110,9 @@ def test_no_right_gradient_is_flagged():
 
 
 def test_a_large_graph_gives_the_same_causes_from_a_shortlist(monkeypatch):
-    monkeypatch.setattr("tinygrad_nn.explain.causes._TRY_ALL_WORK", 0)
-    monkeypatch.setattr("tinygrad_nn.explain.causes._SHORTLIST", 1)
-    monkeypatch.setattr("tinygrad_nn.explain.differences._MOST_ELEMENTS", 2)
+    monkeypatch.setattr("tinygrad_nn.explain.checking.causes._TRY_ALL_WORK", 0)
+    monkeypatch.setattr("tinygrad_nn.explain.checking.causes._SHORTLIST", 1)
+    monkeypatch.setattr("tinygrad_nn.explain.checking.differences._MOST_ELEMENTS", 2)
     for seed in range(10):
         network = Network(seed)
         for cause in ("skipped_derivative", "dropped_path", "derivative_at_output"):

@@ -25,7 +25,7 @@ from random_graphs import graphs
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, textbook
 from tinygrad_nn.engine.backward import ancestors
-from tinygrad_nn.explain.numpy_source import write_source
+from tinygrad_nn.explain.equations.numpy_source import write_source
 
 
 def run(source, /, **leaves):

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
-from ..explain.comparison import Comparison
-from ..explain.names import printable
-from ..interop.files import write_atomically
+from ..explain.checking.comparison import Comparison
+from ..explain.words import printable
+from ..files import write_atomically
 from ..nn.activations import NAMED
 from .problems import BUILT_IN, SKLEARN, load
 from .run import Run

@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import datasets
 from ..engine.arrays import FLOAT64, Array
+from ..explain.words import counted
 from ..train.data import checked_table
 
 BUILT_IN: dict[str, Callable[..., tuple[Array, Array]]] = {
@@ -41,8 +42,8 @@ class Problem:
         outputs = self.targets.shape[1]
         aim = f"{max(outputs, 2)} classes"
         if self.labels is None:
-            aim = f"{outputs} regression target{'s' * (outputs > 1)}"
-        return f"{self.name}: {rows:,} rows, {features:,} feature{'s' * (features > 1)}, {aim}"
+            aim = counted(outputs, "regression target")
+        return f"{self.name}: {rows:,} rows, {counted(features, 'feature')}, {aim}"
 
 
 def load(source: str, seed: int) -> Problem:

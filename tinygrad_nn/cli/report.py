@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import html
 import io
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +11,12 @@ from matplotlib.figure import Figure
 
 from .. import textbook
 from ..explain import plot
+from ..explain.checking.comparison import Comparison
 from ..explain.compare_textbook import compare_textbook
-from ..explain.comparison import Comparison
 from ..explain.derive import derive
 from ..explain.draw import draw
-from ..explain.names import printable
 from ..explain.walkthrough import walkthrough
+from ..explain.words import escaped
 from .run import Run
 
 _MOST_POINTS = 2000
@@ -77,8 +76,10 @@ def page(run: Run, gradients: Comparison) -> str:
         "Walkthrough": _say("The same sample, a step at a time. Use the buttons or the arrow keys.")
         + walkthrough(error).iframe(640),
     }
-    title = _text(f"A network trained on {run.problem.name}")
-    facts = [f"<dt>{name}</dt><dd>{_text(text)}</dd>" for name, text in run.setup() + run.results()]
+    title = escaped(f"A network trained on {run.problem.name}")
+    facts = [
+        f"<dt>{name}</dt><dd>{escaped(text)}</dd>" for name, text in run.setup() + run.results()
+    ]
     links = [f'<a href="#{name.lower()}">{name}</a>' for name in sections]
     bodies = [
         f'<section id="{name.lower()}"><h2>{name}</h2>\n{body}</section>\n'
@@ -124,12 +125,8 @@ def _plotted(title: str, plotter: Callable[..., Any], *arguments: Any) -> str:
 def _image(svg: bytes, description: str) -> str:
     """As an image, each picture keeps its ids and styles to itself."""
     encoded = base64.b64encode(svg).decode()
-    return f'<img alt="{_text(description)}" src="data:image/svg+xml;base64,{encoded}">'
-
-
-def _text(words: str) -> str:
-    return html.escape(printable(words))
+    return f'<img alt="{escaped(description)}" src="data:image/svg+xml;base64,{encoded}">'
 
 
 def _say(words: str) -> str:
-    return f"<p>{_text(words)}</p>\n"
+    return f"<p>{escaped(words)}</p>\n"

@@ -13,9 +13,9 @@ from .. import nn, optim
 from ..engine.arrays import Array
 from ..engine.backward import ancestors
 from ..engine.value import Value
+from ..explain.checking.comparison import Comparison
 from ..explain.compare import compare
 from ..explain.compare_textbook import compare_textbook, textbook_graph
-from ..explain.comparison import Comparison
 from ..nn.metrics import accuracy
 from ..train.data import Table, split
 from ..train.fit import fit

@@ -14,10 +14,11 @@ from ..engine.backward import ancestors, backpropagate
 from ..engine.value import Value, as_value, constant, peek
 from ..nn.linear import check_size
 from ..nn.module import Module
-from .checker import Subject, check
-from .comparison import Comparison, listing
+from .checking.checker import Subject, check
+from .checking.comparison import Comparison
+from .checking.recording import Recording
 from .names import given_names, unique
-from .rehearsal import Recording
+from .words import listing
 
 
 def compare(

@@ -15,12 +15,12 @@ from ..engine.value import Value, peek
 from ..nn.linear import MLP
 from ..nn.losses import squared_error
 from ..nn.rows import as_rows
-from .causes import Case, Finding, Suspicions
-from .checker import Subject, check
+from .checking.causes import Case, Finding, Suspicions
+from .checking.checker import Subject, check
+from .checking.comparison import Comparison, Row
+from .checking.recording import Recording
+from .checking.replay import Replay, largest
 from .compare import hand_arrays
-from .comparison import Comparison, Row
-from .rehearsal import Recording
-from .replay import Replay, largest
 
 _FORMULAS = {
     "g": "g_j = y_hat_j (1 - y_hat_j) (y_j - y_hat_j)",

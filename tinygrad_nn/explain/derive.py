@@ -5,12 +5,13 @@ from __future__ import annotations
 from ..engine.backward import ancestors
 from ..engine.context import using
 from ..engine.value import Value
-from .equations import Equations
-from .formulas import Writer
+from .equations.formulas import Writer
+from .equations.lines import Equations
+from .equations.notation import Latex, MathML, Text
+from .equations.numpy_source import write_source
+from .equations.tape import BackwardTape
 from .names import node_names
-from .notation import Latex, MathML, Text
-from .numpy_source import write_source
-from .tape import BackwardTape, check_value
+from .nodes import check_value
 
 _LINES_ON_A_PAGE = 60  # of each pass; typesetting thousands would hang a browser
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import graphviz
@@ -10,19 +9,20 @@ import numpy as np
 
 from ..engine.backward import ancestors
 from ..engine.context import using
-from ..engine.random import Generator
 from ..engine.value import Value, peek
+from ..files import PathLike
 from ..nn import Module
 from ..nn.linear import check_size
 from ..nn.rows import as_batch, as_inputs
-from .dot import Drawing, picture_format
-from .graph_picture import GraphPicture
-from .model_pictures import NeuronPicture, dense_layers, outline
+from .pictures.dot import Drawing, picture_format
+from .pictures.graphs import GraphPicture
+from .pictures.models import NeuronPicture, dense_layers, outline
+from .rehearsal import Rehearsal
 
 
 def draw(
     value_or_module: Value | Module,
-    path: str | os.PathLike[str] | None = None,
+    path: PathLike | None = None,
     *,
     example: Any = None,
     depth: int | None = None,
@@ -75,15 +75,15 @@ def _model(model: Module, example: Any, depth: int | None, max_nodes: int) -> gr
 
 
 def _run(model: Module, example: Any) -> tuple[list[Value], Value]:
-    """Run `model` as `predict` would, so that neither its statistics nor any generator moves."""
+    """Run `model` as `predict` would, but keep the graph."""
     arrays = as_inputs(tuple(map(peek, example)) if isinstance(example, tuple) else peek(example))
     if not all(array.size for array in arrays):
         raise ValueError("the example is empty")
     inputs = [as_batch(array.copy(), model._float_type()) for array in arrays]
     for number, value in enumerate(inputs, 1):
         value.label = "x" if len(inputs) == 1 else f"x{number}"
-    with using(recording=True, evaluating=True, generator=Generator(0), scope=None):
-        output = model(*inputs)
+    with using(evaluating=True, scope=None):
+        output = Rehearsal().run(lambda: model(*inputs))
     if not isinstance(output, Value):
         raise TypeError(f"the model returned {type(output).__name__}; draw the Value that you want")
     return inputs, output

@@ -9,7 +9,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import TypeVar
-from unicodedata import category
 
 from ..engine.context import Scope
 from ..engine.value import Value
@@ -92,11 +91,6 @@ def unique(wanted: dict[Key, str], reserved: Iterable[str] = ()) -> dict[Key, st
         spoken_for.add(name)
         names[key] = name
     return names
-
-
-def printable(name: str) -> str:
-    """`name` with its control characters spelled out, as no line of text or XML can hold them."""
-    return "".join(c if c.isprintable() or category(c) == "Zs" else ascii(c)[1:-1] for c in name)
 
 
 def _join(*parts: str) -> str:

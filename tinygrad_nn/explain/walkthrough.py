@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import html
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.value import Value, peek
+from ..files import PathLike, write_atomically
 from ..nn.linear import check_size
-from .dot import Drawing
-from .folding import Box, links
-from .formulas import Level, Piece, Writer
-from .graph_picture import GRADIENT_INK, VALUE_INK, GraphPicture
-from .names import printable
-from .notation import MathML
-from .summaries import shape_text, summary
-from .tape import BackwardTape, Share, check_value
-from .terms import Term, parts
+from .equations.formulas import Level, Piece, Writer
+from .equations.notation import MathML
+from .equations.tape import BackwardTape, Share
+from .equations.terms import Term, parts
+from .nodes import check_value
+from .pictures.dot import Drawing
+from .pictures.folding import Box, links
+from .pictures.graphs import GRADIENT_INK, VALUE_INK, GraphPicture
+from .pictures.summaries import summary
+from .words import escaped, shape_text
 
 _MOST_LINES = 8  # in one list of a step; an operation can have thousands of inputs
 _LONGEST_FORMULA = 40  # symbols and operators
 
 
-def walkthrough(
-    value: Value, path: str | os.PathLike[str] | None = None, *, max_nodes: int = 300
-) -> Walkthrough:
+def walkthrough(value: Value, path: PathLike | None = None, *, max_nodes: int = 300) -> Walkthrough:
     """One self-contained HTML page on how `value` and its gradients are computed.
 
     Past `max_nodes` the graph folds, as in `draw`, and each folded box takes one step.
@@ -61,8 +59,8 @@ class Walkthrough:
             f'srcdoc="{html.escape(self._page)}"></iframe>'
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self._page, encoding="utf-8")
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, self._page.encode())
 
     def _repr_html_(self) -> str:
         return self.iframe()
@@ -107,11 +105,11 @@ class _Story:
                 }
                 sections.append(
                     f'<section hidden data-state="{html.escape(json.dumps(state))}">'
-                    f"<h2>{_plain(step.title)}</h2>{''.join(step.body)}</section>"
+                    f"<h2>{escaped(step.title)}</h2>{''.join(step.body)}</section>"
                 )
         template = files(__package__).joinpath("walkthrough.html").read_text(encoding="utf-8")
         return Template(template).substitute(
-            name=_plain(self.names[self.root]),
+            name=escaped(self.names[self.root]),
             picture=Drawing(self.picture.digraph()).svg(),
             steps="\n".join(sections),
             math_fonts=self.math.fonts,
@@ -188,9 +186,7 @@ class _Story:
             left, right = self.rules.symbol(node), self.rules.formula(node)
             body = [self._line(self.writer.write(left), "=", self._written(right))]
             body += blocks or [_say("This operation passes no gradient back.")]
-            body += [_say(f"… and {len(shares) - len(blocks):,} more.")] * (
-                len(shares) > len(blocks)
-            )
+            body.append(_more(len(shares) - len(blocks)))
         neighbours = tuple(dict.fromkeys(self.home[source] for source in targets))
         title = f"Back through {self.picture.title(box)}"
         return _Step("Backward", title, body, box, neighbours, self._shown(*targets))
@@ -208,7 +204,7 @@ class _Story:
                 added = self.math.row(a, self.math.operator("+"), self._number(sent, bracket=True))
                 body.append(self._line(self.writer.write(gradient), "=", added, total))
             else:
-                body.append(_rows([(_plain(words), array) for words, array in addends.items()]))
+                body.append(_rows([(escaped(words), array) for words, array in addends.items()]))
         elif self.tape.gradients[source] is not share.value:
             body.append(_say(f"{name} is used again, so more will be added to this."))
         return f'<div class="share">{"".join(body)}</div>'
@@ -271,16 +267,15 @@ class _Story:
     def _table(self, symbols: list[Term], gradients: dict[Value, Any] | None = None) -> str:
         shown = [symbol for symbol in symbols[:_MOST_LINES] if symbol.op == "symbol"]
         listed = _rows([(self._label(s), self._array(s, gradients)) for s in shown])
-        more = len(symbols) - _MOST_LINES
-        return listed + (_say(f"… and {more:,} more.") if more > 0 else "")
-
-
-def _plain(words: str) -> str:
-    return html.escape(printable(words))
+        return listed + _more(len(symbols) - _MOST_LINES)
 
 
 def _say(words: str, kind: str = "note") -> str:
-    return f'<p class="{kind}">{_plain(words)}</p>'
+    return f'<p class="{kind}">{escaped(words)}</p>'
+
+
+def _more(count: int) -> str:
+    return _say(f"… and {count:,} more.") if count > 0 else ""
 
 
 def _rows(entries: list[tuple[str, Any]]) -> str:

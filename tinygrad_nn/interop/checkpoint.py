@@ -12,9 +12,9 @@ import safetensors.numpy
 
 from ..engine.arrays import Array
 from ..engine.value import Value, constant, peek
+from ..files import PathLike, write_atomically
 from ..nn.module import Module, checked_state
 from ..optim import Optimizer
-from .files import PathLike, write_atomically
 
 FORMAT = "tinygrad_nn"
 VERSION = 1

@@ -13,9 +13,9 @@ from onnx import helper
 
 from ...engine.arrays import Array, held_type
 from ...engine.value import constant
+from ...files import PathLike, write_atomically
 from ...nn.module import Module
 from ...nn.rows import as_inputs, check_columns
-from ..files import PathLike, write_atomically
 from .graph import BATCH_SIZES, Graph
 from .lower import Node, exportable, lower
 from .record import ExportError, Recording, Step

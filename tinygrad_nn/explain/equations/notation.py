@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import html
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from .names import printable
+from ..words import escaped, printable
 
 _SUPERSCRIPTS = str.maketrans("0123456789−T", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 
@@ -107,8 +106,8 @@ class Latex(Text):
         # KaTeX refuses most accents that do not merge with their letter.
         merged = unicodedata.normalize("NFC", printable(words))
         spelled = re.sub("[\u0300-\u036f]", lambda accent: ascii(accent[0])[1:-1], merged)
-        escaped = "".join(_LATEX_TEXT.get(c, c) for c in spelled)
-        apart = re.sub(r"([-`' ])(?=\1)", r"\1{}", escaped)  # TeX would merge two into one
+        safe = "".join(_LATEX_TEXT.get(c, c) for c in spelled)
+        apart = re.sub(r"([-`' ])(?=\1)", r"\1{}", safe)  # TeX would merge two into one
         return rf"\text{{{apart}}}"
 
     def number(self, digits: str) -> str:
@@ -167,7 +166,7 @@ class MathML(Text):
 
     def words(self, words: str) -> str:
         # Not <mtext>, which counts as a space and takes the spacing from the operator beside it.
-        return f'<mi mathvariant="normal">{html.escape(printable(words))}</mi>'
+        return f'<mi mathvariant="normal">{escaped(words)}</mi>'
 
     def number(self, digits: str) -> str:
         mantissa, _, exponent = digits.partition("e")
@@ -180,7 +179,7 @@ class MathML(Text):
         return f'<mo lspace="0" rspace="{"0.3em" * (sign == ", ") or 0}">{sign.strip()}</mo>'
 
     def operator(self, sign: str) -> str:
-        return f'<mo lspace="0.22em" rspace="0.22em">{html.escape(sign.replace("@", "·"))}</mo>'
+        return f'<mo lspace="0.22em" rspace="0.22em">{escaped(sign.replace("@", "·"))}</mo>'
 
     def row(self, *pieces: str) -> str:
         return f"<mrow>{''.join(pieces)}</mrow>"

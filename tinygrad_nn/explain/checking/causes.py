@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.arrays import Array
-from ..engine.backward import backpropagate
-from ..engine.value import Value
+from ...engine.arrays import Array
+from ...engine.backward import backpropagate
+from ...engine.value import Value
 from .phrases import Phrases
 from .replay import Gradients, Replay, largest, work
 from .slips import SKIPPED, Edge, Kind, Slip, is_constant_factor, slips_on

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .formulas import digits
+from ..equations.formulas import digits
 
 
 def number(value: Any, precision: int = 4) -> str:
     return "−" * bool(value < 0) + digits(float(value), precision)
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    return f"[{'×'.join(map(str, shape))}]" if shape else ""
 
 
 def is_finite(array: Any) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine.arrays import Array
-from ..engine.backward import backpropagate
-from ..engine.value import Value, constant
+from ...engine.arrays import Array
+from ...engine.backward import backpropagate
+from ...engine.value import Value, constant
+from ..nodes import is_users
 from .causes import Finding
 from .differences import Probe
 from .phrases import Phrases
-from .replay import Replay, is_users, largest
+from .replay import Replay, largest
 
 _MOST_EDGES = 50
 _CALLS = 60

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.backward import backpropagate
-from ..engine.context import Observer, using
-from ..engine.op import BUILT_IN, Op
-from ..engine.ops.elementwise import GUARD, IDENTITY, WHERE
-from ..engine.value import Value, constant, peek
+from ...engine.backward import backpropagate
+from ...engine.context import Observer, using
+from ...engine.op import BUILT_IN, Op
+from ...engine.ops.elementwise import GUARD, IDENTITY, WHERE
+from ...engine.value import Value, constant, peek
 
 # Their rules use `where` only to step around a zero, as in x / where(x == 0, 1, x).
 _SIDESTEP_ZERO = BUILT_IN["power"], BUILT_IN["norm"], GUARD
@@ -101,17 +101,3 @@ class BackwardTape(Tape):
         self._fresh.clear()
         self._refused = False
         return share
-
-
-def forward_arrays(nodes: Sequence[Value]) -> dict[Value, Any]:
-    """The numbers of each node as the forward pass saw them, whatever was assigned since."""
-    seen = {v: a for node in nodes for v, a in zip(node.inputs, node._saved, strict=True)}
-    return {node: seen[node] if node in seen else peek(node) for node in nodes}
-
-
-def check_value(value: Any, user: str) -> Value:
-    if not isinstance(value, Value):
-        raise TypeError(
-            f"{user} takes a Value, such as a loss or model(x), not {type(value).__name__}"
-        )
-    return value

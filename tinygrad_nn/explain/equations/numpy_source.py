@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.op import BUILT_IN
-from ..engine.value import Value
-from .equations import Equations
+from ...engine.op import BUILT_IN
+from ...engine.value import Value
+from ..names import unique
 from .formulas import index_text
-from .names import unique
+from .lines import Equations
 from .terms import Term, parts
 
 _LARGEST_DEFAULT = 100_000  # elements; a larger constant has to be passed in

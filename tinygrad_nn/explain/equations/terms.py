@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.op import BUILT_IN
+from ...engine.op import BUILT_IN
 
 Shape = tuple[int, ...]
 

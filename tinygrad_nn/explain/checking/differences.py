@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.arrays import Array
+from ...engine.arrays import Array
 from .replay import largest
 
 Index = tuple[int, ...]

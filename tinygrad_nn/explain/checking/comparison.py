@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import html
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..engine.arrays import Array
-from .names import printable
+from ...engine.arrays import Array
+from ..words import escaped, listing, printable
 
 _MOST_ROWS = 40
 _MOST_HINTS = 8
@@ -181,7 +180,7 @@ class Comparison(Mapping[str, Row]):
             aligned = ["left"] * 3 + ["right"] * (len(cells) - 4) + ["left"]
             inner = "".join(
                 f'<{tag} style="padding:.25em .6em;white-space:pre;text-align:{side}">'
-                f"{html.escape(cell)}</{tag}>"
+                f"{escaped(cell)}</{tag}>"
                 for cell, side in zip(cells, aligned, strict=True)
             )
             return f'<tr style="border-bottom:1px solid #8884;{style}">{inner}</tr>'
@@ -190,20 +189,16 @@ class Comparison(Mapping[str, Row]):
             line(cells, "td", "" if row.ok else "background:#e5484d30;font-weight:600")
             for row, cells in zip(self._shown(), table, strict=True)
         ]
-        remarks = [f"<b>{html.escape(names)}</b>: {html.escape(h)}" for names, h in self._hints()]
-        remarks += [f"<small>{html.escape(note)}</small>" for note in self.notes]
+        remarks = [f"<b>{escaped(names)}</b>: {escaped(h)}" for names, h in self._hints()]
+        remarks += [f"<small>{escaped(note)}</small>" for note in self.notes]
         # The classes keep a notebook's MathJax away from names that hold a dollar sign.
         return (
             '<div class="tex2jax_ignore mathjax_ignore"><div style="overflow-x:auto">'
             '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
             f"<thead>{line(headings, 'th', '')}</thead><tbody>{''.join(body)}</tbody></table></div>"
-            + "".join(f"<p>{text}</p>" for text in (html.escape(self._summary()), *remarks))
+            + "".join(f"<p>{text}</p>" for text in (escaped(self._summary()), *remarks))
             + "</div>"
         )
-
-
-def listing(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _columns(text: str) -> int:

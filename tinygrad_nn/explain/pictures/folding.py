@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ..engine.context import Scope
-from ..engine.value import Value
-from .names import calls, member_paths
+from ...engine.context import Scope
+from ...engine.value import Value
+from ..names import calls, member_paths
 
 _TANGLE_PER_NODE = 150  # the most that Graphviz lays out in a few seconds
 

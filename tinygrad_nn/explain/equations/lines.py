@@ -7,11 +7,11 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from ..engine.op import BUILT_IN
-from ..engine.primitive import UserForward
-from ..engine.value import Value, peek
-from .names import given_names
-from .tape import BackwardTape, Entry, Share, Tape, forward_arrays
+from ...engine.primitive import UserForward
+from ...engine.value import Value, peek
+from ..names import given_names
+from ..nodes import forward_arrays, is_users
+from .tape import BackwardTape, Entry, Share, Tape
 from .terms import Algebra, Term, parts, plain_number, unspread
 
 # Sizes of terms: one this small is repeated rather than named, and none grows far past the limits.
@@ -63,7 +63,7 @@ class Translator:
             if source.dtype.kind == "b" != result.dtype.kind and not is_condition:
                 term = self.algebra.spread(self.algebra.indicator(unspread(term)), term.shape)
             args.append(term)
-        if BUILT_IN.get(op.name) is op:
+        if not is_users(op):
             return self.algebra.apply(op.name, args, params, peek(result))
         return Term(
             "primitive", tuple(args), result.shape, {"name": op.name}, 1 + sum(a.size for a in args)

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import graphviz
 import numpy as np
 
-from ..engine.arrays import Array
-from ..engine.value import peek
-from ..nn import MLP, Module, Perceptron
+from ...engine.arrays import Array
+from ...engine.value import peek
+from ...nn import MLP, Module, Perceptron
+from ..words import counted, shape_text
 from . import dot
-from .dot import ALARM, INK, MUTED, cell, counted, text
-from .summaries import number, shape_text
+from .dot import ALARM, INK, MUTED, cell, text
+from .summaries import number
 
 _POSITIVE, _NEGATIVE, _ACTIVE = "#2166ac", "#d95f02", "#ffd166"
 _MOST_UNITS = 10  # in a column; a wider layer is cut to a few less

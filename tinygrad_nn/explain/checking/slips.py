@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.backward import unbroadcast
-from ..engine.value import Value
+from ...engine.backward import unbroadcast
+from ...engine.value import Value
 from .replay import Replay
 
 Edge = tuple[Value, int]  # a node, and the position of one of its inputs

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.arrays import FLOAT32, FLOAT64, Array
-from ..engine.backward import Intercept, ancestors, backpropagate
-from ..engine.op import BUILT_IN, Op
-from ..engine.value import Value, constant, peek
+from ...engine.arrays import FLOAT32, FLOAT64, Array
+from ...engine.backward import Intercept, ancestors, backpropagate
+from ...engine.op import Op
+from ...engine.value import Value, constant
+from ..nodes import forward_arrays, is_users
 
 Gradients = dict[Value, Any]
 
@@ -138,10 +139,6 @@ def work(nodes: Iterable[Value]) -> float:
     return total
 
 
-def is_users(op: Op) -> bool:
-    return BUILT_IN.get(op.name) is not op
-
-
 def _is_piecewise(op: Op) -> bool:
     return op.name in _PIECEWISE and not is_users(op)
 
@@ -173,15 +170,14 @@ def _copy(
 
     The rules of a `settled` operation see its old numbers, so rounding never flips a decision.
     """
-    # A leaf may have changed since the forward pass.
-    used = {v: array for node in nodes for v, array in zip(node.inputs, node._saved, strict=True)}
+    used = forward_arrays(nodes)
     copies: dict[Value, Value] = {}
     numbers: dict[Value, Any] = {}
     for node in nodes:
         copy = copies[node] = constant(None)
         copy._tracked = True
         if node.op is None:
-            copy._array = numbers[copy] = alter(used[node] if node in used else peek(node))
+            copy._array = numbers[copy] = alter(used[node])
             continue
         copy.op, copy.params = node.op, node.params
         copy.inputs = tuple(copies.get(source, source) for source in node.inputs)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from ..engine.value import Value
+from ...engine.value import Value
 from .notation import Text
 from .terms import Term, is_elementwise, parts, unspread
 

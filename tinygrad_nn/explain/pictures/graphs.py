@@ -9,18 +9,19 @@ from typing import Any
 
 import graphviz
 
-from ..engine.backward import ancestors
-from ..engine.context import Scope
-from ..engine.value import Value
+from ...engine.backward import ancestors
+from ...engine.context import Scope
+from ...engine.value import Value
+from ..equations.formulas import Writer
+from ..equations.lines import LocalRules
+from ..equations.notation import Text
+from ..equations.terms import unspread
+from ..names import member_paths, node_names
+from ..words import counted, shape_text
 from . import dot
-from .dot import ALARM, INK, MUTED, cell, counted, text
-from .equations import LocalRules
+from .dot import ALARM, INK, MUTED, cell, text
 from .folding import Box, fold, links, rows, tangle
-from .formulas import Writer
-from .names import member_paths, node_names
-from .notation import Text
-from .summaries import is_finite, number, shape_text, summary, typical_size
-from .terms import unspread
+from .summaries import is_finite, number, summary, typical_size
 
 VALUE_INK, GRADIENT_INK = "#14467a", "#6b2d00"
 _FAINT, _STRONG = "#fff8ec", "#ffad42"  # the smallest gradient and the largest

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.arrays import FLOAT32, FLOAT64, Array
-from ..engine.context import using
-from ..engine.value import Value, peek
+from ...engine.arrays import FLOAT32, FLOAT64, Array
+from ...engine.context import using
+from ...engine.value import Value, peek
+from ..words import listing
 from .causes import Case, Diagnosis, Finding, Suspicions, ranked
-from .comparison import Comparison, Row, listing
+from .comparison import Comparison, Row
 from .differences import Differences, Index, Probe
 from .faults import rule_fault
 from .phrases import Phrases
-from .rehearsal import Recording
+from .recording import Recording
 from .replay import Replay, largest, work
 
 _RTOL = {FLOAT64: 1e-6, FLOAT32: 1e-4}

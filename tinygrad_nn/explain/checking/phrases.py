@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ..engine.backward import ancestors
-from ..engine.value import Value, peek
-from .names import node_names
+from ...engine.backward import ancestors
+from ...engine.value import Value, peek
+from ..names import node_names
 
 
 class Phrases:

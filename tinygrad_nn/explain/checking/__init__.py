@@ -1,0 +1,1 @@
+"""Behind `compare`: judging a gradient, and finding why it is wrong."""

@@ -1,0 +1,1 @@
+"""Behind `draw` and `walkthrough`: graphs and models in Graphviz's language."""
