@@ -1,9 +1,6 @@
 """Graphs, names and outside tools that the tests of equations and pictures share."""
 
-import os
-
 import numpy as np
-import pytest
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn
@@ -20,13 +17,6 @@ AWKWARD_NAMES = [
     "lambda",
     "__debug__",
 ]
-
-
-def require(found, tool):
-    """Skip a test whose tool is missing, except in CI, where that would hide it for good."""
-    if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{tool} is not installed")
-    return found
 
 
 def awkward_graph():

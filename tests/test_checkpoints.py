@@ -260,3 +260,14 @@ def test_links_and_permissions_survive(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o640
     assert set(safetensors.numpy.load_file(path)) == {"weight", "bias"}
+
+
+def test_a_flipped_bit_in_the_numbers_is_noticed(tmp_path):
+    path, model = tmp_path / "model.safetensors", nn.Linear(2, 2, seed=0)
+    tg.save(path, nn.Linear(2, 2, seed=1))
+    content, before = bytearray(path.read_bytes()), model.weight.data.copy()
+    content[-8] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"damaged.*checksum"):
+        tg.load(path, model)
+    assert np.array_equal(model.weight.data, before)

@@ -1,9 +1,11 @@
 """The command, as a user runs it."""
 
+import itertools
 import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,3 +155,10 @@ def test_as_a_module_on_an_ascii_terminal(tmp_path):
         check=True,
     )
     assert b"held-out accuracy" in done.stdout and done.stdout.isascii()
+
+
+def test_the_speed_leaves_out_the_epoch_that_compiles(monkeypatch, capsys):
+    clock = itertools.chain([0], itertools.count(60))  # a minute, then a second an epoch
+    monkeypatch.setattr("tinygrad_nn.cli.run.time", SimpleNamespace(perf_counter=clock.__next__))
+    assert main(["--batch-size", "4"]) == 0
+    assert "100 steps per second on the native backend (after 60.00 s" in capsys.readouterr().out

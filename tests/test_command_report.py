@@ -1,20 +1,10 @@
 """The command's report, in Chromium."""
 
-import shutil
-
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from tinygrad_nn.cli import main
 
 SECTIONS = ["Network", "Training", "Gradients", "Equations", "Walkthrough"]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 def opened(chromium, path, *arguments):
@@ -30,7 +20,7 @@ def opened(chromium, path, *arguments):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     walkthrough = page.frame_locator("iframe")
     walkthrough.get_by_role("button", name="Next").click()
-    expect(walkthrough.locator("#status")).to_contain_text("Forward")
+    walkthrough.locator("#status", has_text="Forward").wait_for()
     assert not errors
     return page
 

@@ -219,3 +219,21 @@ def test_a_confident_softmax_raises_no_alarm(dtype, lead):
     logits = np.array([[lead, 0.3, -0.4]], dtype)
     hand = np.exp(logits - lead) / np.exp(logits - lead).sum() - np.eye(1, 3, dtype=dtype)
     assert row_for(lambda z: nn.cross_entropy(z, [0]), logits, hand).ok
+
+
+def test_a_hint_writes_unnamed_values_once_and_as_formulas():
+    X, V = np.arange(6.0).reshape(3, 2) / 9, Value([0.3, -0.2])
+    row = tg.compare(lambda: tg.tanh(X @ V).sum(), {"V": V}, {"V": X.sum(axis=0)})["V"]
+    assert row.hint.endswith("of tanh in tanh(data @ V): multiply by it on the way back.")
+
+
+def test_indices_are_not_blamed_where_only_one_element_has_a_gradient():
+    row = row_for(tg.relu, [-1.0, -2.0, 3.0], [0, 0, 3.7])
+    assert row.cause == "unknown" and "indices" not in row.hint
+
+
+def test_the_fault_of_a_rule_is_not_given_as_the_cause_of_other_numbers():
+    cube = tg.primitive(lambda x: x**3, lambda g, out, x: g * 2 * x**2, name="cube")
+    other, same = (row_for(cube, [1.0, 2.0], hand) for hand in ([1.0, 1.0], [2.0, 8.0]))
+    assert (other.cause, other.factor) == ("unknown", None) and "rule of cube" in other.hint
+    assert same.cause == "scale" and same.factor == pytest.approx(2 / 3)

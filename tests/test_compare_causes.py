@@ -126,7 +126,7 @@ def test_the_first_wrong_row_is_where_the_slip_was_made():
     verdicts = [row.ok for row in report.rows]
     assert verdicts == sorted(verdicts, reverse=True)
     assert report.rows[verdicts.index(False)].name == "z0"
-    assert f"h0 = {network.kinds[0]}(z0)" in report["z0"].hint
+    assert network.kinds[0] == "sigmoid" and "of sigmoid in h0 = σ(z0)" in report["z0"].hint
 
 
 def test_a_dropped_path_is_named():

@@ -65,7 +65,7 @@ def test_hints_speak_the_books_language():
     assert report["e"].cause == "updated_weights" and "eta is 0.3" in report["e"].hint
     skipped = model.to_textbook()[2] @ numbers["g"]
     row = tg.compare_textbook(model, x, y, {"e": skipped})["e"]
-    assert row.cause == "skipped_derivative" and "b = sigmoid(alpha - gamma)" in row.hint
+    assert row.cause == "skipped_derivative" and "sigmoid in b = σ(alpha − gamma)" in row.hint
 
 
 def test_one_output_may_go_without_its_axis():

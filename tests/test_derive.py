@@ -16,7 +16,6 @@ from lecture_graphs import (
     doubled,
     long_chain,
     notes_network,
-    require,
     used_twice,
 )
 from op_samples import SAMPLES
@@ -299,7 +298,7 @@ console.log(JSON.stringify(formulas.map((formula) => katex.renderToString(formul
 """
 
 
-def test_the_latex_parses_in_katex():
+def test_the_latex_parses_in_katex(require):
     katex = require(os.environ.get("KATEX_PATH"), "KaTeX (set KATEX_PATH to its folder)")
     node = require(shutil.which("node"), "Node.js")
     marks = Value(1e-9, "q\u0323\u0338\n") * Value(1.0, "λ12") * 1e-9 + np.inf
@@ -350,3 +349,10 @@ def test_outputs_that_are_not_losses():
     assert lines(Value(1.0, "x")) == ["Backward", "∂x/∂x = 1"]
     with pytest.raises(TypeError, match="takes a Value"):
         tg.derive(nn.MLP([2, 1]))
+
+
+def test_a_sum_or_an_index_that_only_drops_an_axis_is_written_as_it_was_typed():
+    u, M = Value([2.0], "u"), Value([[1.0], [2.0]], "M")
+    text = str(tg.derive(u.sum().labeled("s") * u[0].labeled("first") * M[:, 0].labeled("c")))
+    assert "s = Σ u" in text and "first = u[0]" in text and "c = M[:, 0]" in text
+    assert "reshape" not in text

@@ -214,3 +214,23 @@ def test_the_readme_pictures_regenerate(tmp_path, monkeypatch):
         fresh, kept = (ElementTree.parse(d / name) for d in (tmp_path, root / "docs/images"))
         assert sorted(texts(fresh)) == sorted(texts(kept))
     assert (tmp_path / "network.svg").exists()
+
+
+def test_a_first_picture_prints_nothing_and_leaves_standard_error_working():
+    code = "import os, tinygrad_nn as tg; tg.draw(tg.Value(1.0)).svg(); os.write(2, b'after')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert done.stderr.endswith(b"after") and b"reset-dirs" not in done.stderr
+
+
+def test_drawing_a_model_undoes_what_it_assigns():
+    class Counting(nn.Module):
+        def __init__(self):
+            self.calls = Value(0.0, requires_grad=False)
+
+        def forward(self, x):
+            self.calls.assign(self.calls + 1)
+            return x * self.calls
+
+    model = Counting()
+    tg.draw(model, example=[1.0])
+    assert model.calls.item() == 0

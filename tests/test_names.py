@@ -1,8 +1,10 @@
 import numpy as np
+from op_samples import SAMPLES
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn
 from tinygrad_nn.engine.backward import ancestors
+from tinygrad_nn.explain.checking.phrases import Phrases
 from tinygrad_nn.explain.names import given_names, node_names
 
 
@@ -34,3 +36,11 @@ def test_two_networks_in_one_module_go_by_their_paths():
     names = given_names(ancestors([model(np.ones(3))]))
     assert all(names[parameter] == path for path, parameter in model.named_parameters())
     assert {"encoder.layers.0.pre", "decoder.layers.1.out"} < set(names.values())
+
+
+def test_a_hint_can_point_at_any_operation():
+    for sample in SAMPLES:
+        root = sample.function(*map(Value, sample.inputs))
+        phrases = Phrases(root, {}, {})
+        for node in ancestors([root]):
+            assert node.op is None or 0 < len(phrases.equation(node)) < 80

@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from lecture_graphs import (
     doubled,
     long_chain,
     notes_network,
-    require,
     used_twice,
 )
 from op_samples import SAMPLES
@@ -19,19 +17,10 @@ from tinygrad_nn import Value, nn
 from tinygrad_nn.engine.backward import ancestors
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = require(shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(chromium, tmp_path):
     """Opens a page from a file, and afterwards checks that it fetched nothing and had no error."""
-    page, trouble = browser.new_page(), []
+    page, trouble = chromium.new_page(), []
     path = tmp_path / "page.html"
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
@@ -153,3 +142,14 @@ def test_any_graph_makes_a_page_with_no_address_in_it():
         assert set(re.findall(r"//([a-z][\w.]+)", page)) == {"www.w3.org"}  # SVG's namespaces
     with pytest.raises(TypeError, match="takes a Value"):
         tg.walkthrough(np.ones(2))
+
+
+def test_a_frame_that_loads_out_of_sight_keeps_gradients_in_their_boxes(visit):
+    page = visit(f"<div hidden>{tg.walkthrough(notes_network()).iframe()}</div>")
+    page.evaluate("document.querySelector('div').hidden = false")
+    page.frames[1].press("#next", "End")
+    nodes = page.frames[1].locator(".node", has_text="grad").all()
+    assert len(nodes) > 10
+    for node in nodes:
+        outline, gradient = (node.locator(s).last.bounding_box() for s in ("path", "text"))
+        assert 0 < outline["x"] + outline["width"] - gradient["x"] - gradient["width"] < 20

@@ -113,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except FloatingPointError as error:
-        sys.stderr.write(_error_line(f"{error}; try a smaller --lr"))
+        sys.stderr.write(_error_line(f"{str(error).partition('. ')[0]}; try a smaller --lr"))
     except OSError as error:
         place = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         sys.stderr.write(_error_line(place))

@@ -16,9 +16,11 @@ from ..engine.value import Value
 from ..explain.checking.comparison import Comparison
 from ..explain.compare import compare
 from ..explain.compare_textbook import compare_textbook, textbook_graph
+from ..explain.words import counted
 from ..nn.metrics import accuracy
 from ..train.data import Table, split
 from ..train.fit import fit
+from ..train.history import History
 from .problems import Problem
 
 _HELD_OUT = 0.2
@@ -64,7 +66,12 @@ class Run:
             epochs = max(_LEAST_EPOCHS, _STEPS // math.ceil(len(training) / batch_size))
 
         decay = min(0.002 * features, 0.1)  # more features, more ways to overfit
-        start = time.perf_counter()
+        self._clock = [time.perf_counter()]  # the start, and the end of each epoch
+
+        def note_time(history: History) -> bool:
+            self._clock.append(time.perf_counter())
+            return False
+
         self.history = fit(
             self.model,
             rows,
@@ -74,9 +81,9 @@ class Run:
             batch_size=batch_size,
             schedule=lambda epoch: lr * min(1, 2 * (1 - epoch / epochs)),
             validation=(X[held_out], targets[held_out]),
+            until=note_time,
             seed=seed,
         )
-        self.seconds = time.perf_counter() - start
         self._predictions = self.model.predict(X[held_out])
 
     @property
@@ -125,13 +132,17 @@ class Run:
             )
         else:
             score = "held-out loss", f"{history.val_loss[-1]:.4g}"
-        setup = ", with compilation" if history.backend == "native" else ""
-        return [
-            score,
-            ("training loss", f"{history.final_loss:.4g} after {history.epochs:,} epochs"),
-            (
-                "speed",
-                f"{history.steps / self.seconds:,.0f} steps per second on the {history.backend} "
-                f"backend ({history.steps:,} steps in {self.seconds:.2f} s{setup})",
-            ),
-        ]
+        trained = f"{history.final_loss:.4g} after {counted(history.epochs, 'epoch')}"
+        return [score, ("training loss", trained), ("speed", self._speed())]
+
+    def _speed(self) -> str:
+        """The first epoch traces and compiles, so the rate is that of the others."""
+        history, (start, first), end = self.history, self._clock[:2], self._clock[-1]
+        steps, seconds = history.steps, end - start
+        total = f"{counted(steps, 'step')} in {seconds:.3f} s"
+        if history.backend == "native":
+            total += ", with compilation"
+            if end > first:
+                steps, seconds = steps - steps // history.epochs, end - first
+                total = f"after {first - start:.2f} s for compilation and the first epoch"
+        return f"{steps / seconds:,.0f} steps per second on the {history.backend} backend ({total})"

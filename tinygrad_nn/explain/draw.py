@@ -14,7 +14,7 @@ from ..files import PathLike
 from ..nn import Module
 from ..nn.linear import check_size
 from ..nn.rows import as_batch, as_inputs
-from .pictures.dot import Drawing, picture_format
+from .pictures.drawing import Drawing, picture_format
 from .pictures.graphs import GraphPicture
 from .pictures.models import NeuronPicture, dense_layers, outline
 from .rehearsal import Rehearsal

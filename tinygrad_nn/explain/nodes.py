@@ -8,6 +8,18 @@ from typing import Any
 from ..engine.op import BUILT_IN, Op
 from ..engine.value import Value, peek
 
+_PLAIN_NAMES = {
+    "whole_power": "power",
+    "weigh": "multiply",
+    "unslice": "place",
+    "gather": "indexing",
+}
+
+
+def operation(node: Value) -> str:
+    """What a reader would call the operation that made `node`; nothing for a leaf."""
+    return "" if node.op is None else _PLAIN_NAMES.get(node.op.name, node.op.name)
+
 
 def check_value(value: Any, user: str) -> Value:
     if not isinstance(value, Value):

@@ -20,7 +20,7 @@ from .equations.notation import MathML
 from .equations.tape import BackwardTape, Share
 from .equations.terms import Term, parts
 from .nodes import check_value
-from .pictures.dot import Drawing
+from .pictures.drawing import Drawing
 from .pictures.folding import Box, links
 from .pictures.graphs import GRADIENT_INK, VALUE_INK, GraphPicture
 from .pictures.summaries import summary
@@ -54,7 +54,7 @@ class Walkthrough:
     def iframe(self, height: int = 600) -> str:
         """The page in a frame, which keeps its style and keys apart from the page around it."""
         return (
-            f'<iframe title="Back-propagation, step by step" sandbox="allow-scripts" '
+            f'<iframe title="Back-propagation, step by step" '
             f'style="width:100%;height:{height:d}px;border:0" '
             f'srcdoc="{html.escape(self._page)}"></iframe>'
         )

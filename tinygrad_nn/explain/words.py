@@ -17,6 +17,10 @@ def escaped(words: str) -> str:
     return html.escape(printable(words))
 
 
+def shortened(formula: str) -> str:
+    return formula if len(formula) <= 60 else formula[:40] + " …"
+
+
 def listing(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 

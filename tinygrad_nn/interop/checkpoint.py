@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
         }
         metadata["optimizer"] = json.dumps(description, default=lambda number: number.item())
     tensors = {key: np.asarray(array, order="C") for key, array in tensors.items()}
+    metadata["crc32"] = _checksum(tensors)
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -49,7 +51,7 @@ def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     All of it loads, or a ValueError names the cause and nothing changes.
     """
     _check_arguments(model, optimizer)
-    tensors, columns, description = _read(path)
+    tensors, columns, description, is_intact = _read(path)
     moments = {key: tensors.pop(key) for key in list(tensors) if key.startswith(_OPTIMIZER)}
     try:
         arrays = _checked(dict(model.named_leaves()), tensors)
@@ -57,6 +59,8 @@ def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
             restored = _restored(
                 optimizer, _parameter_names(model, optimizer), description, moments
             )
+        if not is_intact:
+            raise ValueError("it is damaged: its numbers do not match its checksum")
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     for leaf, array in arrays.items():
@@ -72,6 +76,13 @@ def _check_arguments(model: object, optimizer: object) -> None:
             "the arguments are a path, an nn.Module and optionally an optimizer; found "
             f"{type(model).__name__} for the model and {type(optimizer).__name__} for the optimizer"
         )
+
+
+def _checksum(tensors: Mapping[str, Array]) -> str:
+    total = 0
+    for key in sorted(tensors):
+        total = zlib.crc32(tensors[key].tobytes(), total)
+    return f"{total:08x}"
 
 
 def _is_plain(setting: Any) -> bool:
@@ -137,8 +148,8 @@ def _restored(
     return restored
 
 
-def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any]:
-    """The tensors, the column names and the optimizer's description."""
+def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, bool]:
+    """The tensors, column names and optimizer's description, and whether the checksum holds."""
     with open(path, "rb") as raw:
         start = raw.read(9)  # the header's length, then its opening brace
     try:
@@ -149,7 +160,8 @@ def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any]:
         columns = json.loads(metadata.get("columns", "null"))
         if not isinstance(columns, list | None):
             raise TypeError("the column names are not a list")
-        return tensors, columns, json.loads(metadata.get("optimizer", "null"))
+        is_intact = "crc32" not in metadata or metadata["crc32"] == _checksum(tensors)
+        return tensors, columns, json.loads(metadata.get("optimizer", "null")), is_intact
     except safetensors.SafetensorError as error:
         causes = {b"{": "truncated or damaged", b"": "truncated, or not a checkpoint"}
         cause = causes.get(start[8:], "not a checkpoint: it is not a safetensors file")

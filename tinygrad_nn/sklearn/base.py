@@ -196,7 +196,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     plateau.epochs = 0
             return False
         except DivergenceError as error:
-            raise ValueError(f"{error}; scale the features, or lower the learning rate") from error
+            cause = str(error).partition(". ")[0]
+            raise ValueError(f"{cause}; scale the features, or lower the learning rate") from error
         finally:  # so that Ctrl-C keeps what was learnt
             self._keep(*(best or network.arrays()))
 

@@ -15,6 +15,7 @@ import numpy as np
 from ...engine.arrays import Array
 from ...engine.backward import backpropagate
 from ...engine.value import Value
+from ..nodes import operation
 from .phrases import Phrases
 from .replay import Gradients, Replay, largest, work
 from .slips import SKIPPED, Edge, Kind, Slip, is_constant_factor, slips_on
@@ -230,8 +231,14 @@ class Diagnosis:
         equation = self._phrases.equation(node)
         if len(slip.edges) > 1:
             equation += f" (and {len(slip.edges) - 1} more like it)"
-        source = self._phrases.term(node.inputs[position])
-        return slip.kind.hint.format(op=node.op, equation=equation, input=source)
+        source = node.inputs[position]
+        name = self._phrases.name(source)
+        return slip.kind.hint.format(
+            op=operation(node),
+            equation=equation,
+            input=name or self._phrases.equation(source),
+            to_input=f" to {name}" if name else "",
+        )
 
     def _inherited(self, case: Case) -> Iterator[Finding]:
         for name, errors in reversed(self._errors):
@@ -253,7 +260,7 @@ class Diagnosis:
             errors > case.floor + min(case.rtol * largest(true), errors.max() / 100)
         )
         share = errors.max() / largest(true)
-        if wrong <= true.size / 2:
+        if wrong <= np.count_nonzero(np.abs(hand) + np.abs(true)) / 2:
             return f"Yours differs in only {wrong} of {true.size} elements: check your indices."
         if share < 1e-3:
             power = math.ceil(math.log10(share))

@@ -209,13 +209,15 @@ class _Checker:
         else:
             finding = rule_fault(self._replay, node, self._phrases)
         hand, known = row.manual, ~np.isnan(row.numeric)
-        comparable = hand is not None and hand.shape == known.shape and known.any()
-        if hand is not None and comparable:
+        if hand is not None and hand.shape == known.shape and known.any():
             gaps = np.abs(hand - row.numeric)[known]
             if gaps.max() <= min(1e-4 * largest(row.numeric), 0.1 * row.max_error):
                 row.ok, row.causes, row.factor = False, [], None
                 row.hint = f"Yours agrees with finite differences. {finding.hint}"
                 return
+        if not row.ok:  # a cause describes the hand's numbers, and these are not autograd's
+            hint = f"Yours differs from autograd, which is wrong itself. {finding.hint}"
+            finding = Finding("unknown", hint)
         _blamed(row, [finding])
 
 

@@ -5,8 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 
 from ...engine.backward import ancestors
-from ...engine.value import Value, peek
+from ...engine.value import Value
+from ..equations.formulas import Writer
+from ..equations.lines import Translator
+from ..equations.notation import Text
+from ..equations.tape import Entry
+from ..equations.terms import Term
 from ..names import node_names
+from ..words import shortened
 
 
 class Phrases:
@@ -17,34 +23,32 @@ class Phrases:
         self._originals = {copy: node for node, copy in copies.items()}
 
     @cached_property
+    def _translator(self) -> Translator:
+        return Translator(ancestors([self._root]))
+
+    @cached_property
     def _names(self) -> dict[Value, str]:
-        nodes = ancestors([self._root])
+        nodes = self._translator.nodes
         variables = {v for v in nodes if v.op is None and v.requires_grad}
         return node_names(nodes, only=variables) | self._given
 
+    def name(self, node: Value) -> str | None:
+        return self._names.get(self._originals.get(node, node))
+
     def equation(self, node: Value) -> str:
         """`h = tanh(z)`, or the right side alone for a node with no name."""
-        node = self._originals.get(node, node)
-        formula = self._formula(node, 3)
-        return f"{self._names[node]} = {formula}" if node in self._names else formula
+        formula = self._formula(self._originals.get(node, node), 3)
+        written = shortened(Writer(Text(), self._names, self._root).write(formula))
+        return f"{name} = {written}" if (name := self.name(node)) else written
 
-    def term(self, node: Value, depth: int = 2) -> str:
-        node = self._originals.get(node, node)
-        if node in self._names:
-            return self._names[node]
-        if node.op is None:
-            return f"array[{'x'.join(map(str, node.shape))}]" if node.ndim else f"{peek(node):g}"
-        return self._formula(node, depth) if depth else "..."
-
-    def _formula(self, node: Value, depth: int) -> str:
+    def _formula(self, node: Value, depth: int) -> Term:
         assert node.op is not None
-        terms = [self.term(source, depth - 1) for source in node.inputs[:3]]
-        if (symbol := node.op.symbol) is None:
-            return f"{node.op}({', '.join(terms + ['...'] * (len(node.inputs) > 3))})"
-        for i, source in enumerate(node.inputs):
-            inner = None if source.op is None or source in self._names else source.op.symbol
-            binds = symbol in "+-" and inner in ("*", "/", "@", "**")
-            if inner is not None and depth > 1 and not binds:
-                terms[i] = f"({terms[i]})"
-        terms += map(str, node.params.values())  # a whole power's exponent
-        return f" {symbol} ".join(terms) if len(terms) > 1 else symbol + terms[0]
+        terms = {source: self._term(source, depth - 1) for source in node.inputs}
+        return self._translator.translate(node, Entry(node.op, node.inputs, node.params), terms)
+
+    def _term(self, node: Value, depth: int) -> Term:
+        if node in self._names or self._translator.is_literal(node):
+            return self._translator.symbol(node)
+        if node.op is not None and depth:
+            return self._formula(node, depth)
+        return Term("symbol", (), node.shape, {"name": "…" if node.requires_grad else "data"})

@@ -18,7 +18,7 @@ Edge = tuple[Value, int]  # a node, and the position of one of its inputs
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """One way to go wrong. `hint` may name the `{op}`, its `{equation}` and its `{input}`."""
+    """One way to go wrong. `Diagnosis` fills in the `hint`."""
 
     cause: str
     fits: Callable[[Value, int], bool]
@@ -117,8 +117,8 @@ SKIPPED = Kind(
     "skipped_derivative",
     _has_derivative,
     lambda node, position, g: g,
-    "You left out the local derivative of {op} in {equation}: multiply by it on the way back to "
-    "{input}.",
+    "You left out the local derivative of {op} in {equation}: multiply by it on the way "
+    "back{to_input}.",
 )
 DROPPED = Kind(
     "dropped_path",
@@ -163,7 +163,7 @@ KINDS = (
         "unknown",
         _has_square_factor,
         _untransposed,
-        "On the way back to {input} through {equation}, you did not transpose the other factor, "
+        "On the way back{to_input} through {equation}, you did not transpose the other factor, "
         "which is square.",
     ),
 )

@@ -109,7 +109,9 @@ class Algebra:
 
     def _structural(self, op: str, args: list[Term], params: dict[str, Any], shape: Shape) -> Term:
         x = args[0]
-        if math.prod(shape) == math.prod(x.shape) and _keeps_order(op, params, x.shape):
+        is_reshape = math.prod(shape) == math.prod(x.shape) and _keeps_order(op, params, x.shape)
+        # The user's own Σ x or x[0] stays as written, even where it only drops an axis.
+        if is_reshape and (self.rearranges or op == "reshape" or len(shape) >= len(x.shape)):
             x = x.args[0] if x.op == "reshape" else x
             return x if x.shape == shape else self.make("reshape", (x,), shape, shape=shape)
         if op == x.op == "sum" and not x.params["keepdims"]:

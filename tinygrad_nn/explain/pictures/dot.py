@@ -1,83 +1,16 @@
-"""Drawing, and the pieces of Graphviz's language that the pictures share."""
+"""The pieces of Graphviz's language that the pictures share."""
 
 from __future__ import annotations
 
-import os
-import tempfile
-import threading
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import graphviz
 
-from ...files import PathLike, write_atomically
 from ..words import escaped
 
 INK, MUTED, LINE, PAPER, ALARM = "#1f2933", "#66727f", "#9aa5b1", "#ffffff", "#c8102e"
 _FONT = "Arial,Liberation Sans,sans-serif"
-_FORMATS = (".svg", ".png", ".pdf", ".dot")
-_STDERR_LOCK = threading.Lock()
-
-
-class Drawing:
-    """A picture. Restyle `.digraph` as you like; `.svg()` and `.save()` lay it out afresh."""
-
-    def __init__(self, digraph: graphviz.Digraph) -> None:
-        self.digraph = digraph
-
-    def svg(self) -> str:
-        """One `<svg>` element, fit for a file or for the inside of a page."""
-        document = self._render("svg").decode()
-        return document[document.index("<svg") :]
-
-    def save(self, path: PathLike) -> None:
-        suffix = picture_format(path)
-        if suffix in ("svg", "dot"):
-            content = (self.svg() if suffix == "svg" else self.digraph.source).encode()
-        else:
-            content = self._render(suffix)
-        write_atomically(path, content)
-
-    def _render(self, suffix: str) -> bytes:
-        graph = _pygraphviz().AGraph(string=self.digraph.source)
-        if suffix == "png" and not graph.graph_attr.get("dpi"):
-            # Sharp on a slide, yet never more than 8,000 pixels a side.
-            graph.graph_attr.update(dpi=160, size=graph.graph_attr.get("size") or "50,50")
-        return bytes(graph.draw(format=suffix, prog=self.digraph.engine))
-
-    def _repr_svg_(self) -> str:
-        return self.svg()
-
-    def __repr__(self) -> str:
-        return "Drawing(shown in a notebook; elsewhere use .save(path), .svg() or .digraph)"
-
-
-@cache
-def _pygraphviz() -> Any:
-    """The module, with its fonts loaded.
-
-    Its wheels carry an old Fontconfig, which warns of a sample file that newer systems ship and
-    never apply. That line is dropped, and all others are passed on.
-    """
-    import pygraphviz
-
-    with _STDERR_LOCK, tempfile.TemporaryFile() as said, open(os.dup(2), "wb") as stderr:
-        os.dup2(said.fileno(), 2)
-        try:
-            pygraphviz.AGraph(string="graph { a }").draw(format="svg", prog="dot")
-        finally:
-            os.dup2(stderr.fileno(), 2)
-            said.seek(0)
-            stderr.writelines(line for line in said if b'element "reset-dirs"' not in line)
-    return pygraphviz
-
-
-def picture_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in _FORMATS:
-        raise ValueError(f"a picture's path ends in {', '.join(_FORMATS)}, unlike {str(path)!r}")
-    return suffix[1:]
 
 
 def new_digraph(engine: str = "dot", **settings: str) -> graphviz.Digraph:

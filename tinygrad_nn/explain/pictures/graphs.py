@@ -17,7 +17,8 @@ from ..equations.lines import LocalRules
 from ..equations.notation import Text
 from ..equations.terms import unspread
 from ..names import member_paths, node_names
-from ..words import counted, shape_text
+from ..nodes import operation
+from ..words import counted, shape_text, shortened
 from . import dot
 from .dot import ALARM, INK, MUTED, cell, text
 from .folding import Box, fold, links, rows, tangle
@@ -26,9 +27,7 @@ from .summaries import is_finite, number, summary, typical_size
 VALUE_INK, GRADIENT_INK = "#14467a", "#6b2d00"
 _FAINT, _STRONG = "#fff8ec", "#ffad42"  # the smallest gradient and the largest
 _VARIABLE, _CONSTANT, _FOLDED, _FAULTY = "#e8f1fb", "#f3f4f6", "#f1eefa", "#ffe3e6"
-_PLAIN_NAMES = {"whole_power": "power", "weigh": "multiply", "unslice": "place"}
 _TIDY_TANGLE = 1500  # past this, a careful layout takes seconds
-_LONGEST_FORMULA = 60
 _LONGEST_SIDEWAYS = 5  # boxes; a longer graph runs down the page
 
 
@@ -121,7 +120,7 @@ class GraphPicture:
 
     def _rows(self, box: Box) -> list[list[str]]:
         node = box.members[-1]
-        kind = "folded" if box.folded else _operation(node)
+        kind = "folded" if box.folded else operation(node)
         aside = f"{kind} {shape_text(node.shape) * box.shows_numbers}".strip()
         heading = cell(text(self.title(box), size=13, bold=True), align="left", colspan=2)
         found = [[heading, cell(text("   " + aside, MUTED, 9), align="right")]]
@@ -147,12 +146,11 @@ class GraphPicture:
 
     def _formula(self, node: Value) -> str:
         term = unspread(self.rules.formula(node))
-        formula = Writer(Text(), self.names, self.root).write(term)
-        return "= " + (formula if len(formula) <= _LONGEST_FORMULA else formula[:40] + " …")
+        return "= " + shortened(Writer(Text(), self.names, self.root).write(term))
 
     def contents(self, box: Box) -> list[str]:
         """What a folded box holds."""
-        operations = Counter(filter(None, map(_operation, box.members)))
+        operations = Counter(filter(None, map(operation, box.members)))
         notes = [f"{count:,} × {name}" for name, count in operations.most_common(4)]
         if others := operations.total() - sum(count for _, count in operations.most_common(4)):
             notes.append(f"{others:,} more")
@@ -189,7 +187,3 @@ class GraphPicture:
         if self._faulty:
             found.append([cell(text("red: NaN or infinity", ALARM, 10))])
         return found
-
-
-def _operation(node: Value) -> str:
-    return "" if node.op is None else _PLAIN_NAMES.get(node.op.name, node.op.name)
