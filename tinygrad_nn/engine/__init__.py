@@ -1,9 +1,9 @@
 """Value, the operation record and the backward walk."""
 
-from . import ops, pickling
+from . import conversions, ops, pickling
 from .backward import ancestors, backpropagate
 from .context import no_grad
 from .op import Op
 from .value import Value
 
-__all__ = ["Op", "Value", "ancestors", "backpropagate", "no_grad", "ops", "pickling"]
+__all__ = ["Op", "Value", "ancestors", "backpropagate", "conversions", "no_grad", "ops", "pickling"]

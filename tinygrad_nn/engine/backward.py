@@ -10,19 +10,16 @@ import numpy as np
 
 from .context import thread, using
 from .dispatch import offer
-from .ops.elementwise import GUARD, IDENTITY
-from .ops.indexing import GATHER, SCATTER, SLICE
-from .ops.reductions import MAX, MIN, SUM, with_axes_kept
-from .ops.shape import CONCATENATE
-from .value import NO_PARAMS, Value, as_value, compute, peek, record
+from .guard import multiplies, unpoisoned
+from .ops.elementwise import IDENTITY
+from .ops.indexing import GATHER, SLICE, scatter_all
+from .value import NO_PARAMS, Value, as_value, peek, record
 
 # (node, input position, the node's gradient, the share for that input) -> the share to send
 Intercept = Callable[[Value, int, Any, Any], Any]
 
 _by_serial = attrgetter("serial")
-_COMPUTING = ("elementwise", "reduction", "opaque")  # the families whose rules can make a NaN
-_COPYING = (SUM, MAX, MIN)  # except these
-_FEW_PICKS = 8
+_FEW_PICKS = 8  # further indexings of one Value send their shares together
 
 
 def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int = 0) -> list[Value]:
@@ -100,12 +97,12 @@ def backpropagate(
     past_selection = False
     for node in reversed(order):
         if picks and node._tracked and (deferred := picks.get(node, [])[_FEW_PICKS:]):
-            gradients[node] = gradients[node] + _scatter_all(deferred, gradients)
+            gradients[node] = gradients[node] + scatter_all(deferred, gradients)
         op = node.op
         if op is None or (g := gradients.get(node)) is None:
             continue
         saved, params, rules = node._saved, node.params, op.rules
-        guarded = op.singular or (past_selection and op.family in _COMPUTING and op not in _COPYING)
+        guarded = op.singular or (past_selection and multiplies(op))
         past_selection = past_selection or op.selects
         if (op is SLICE or op is GATHER) and intercept is None:
             picks.setdefault(node.inputs[0], []).append(node)
@@ -125,7 +122,7 @@ def backpropagate(
                 continue
             share = rule(*arguments, **params) if params else rule(*arguments)
             if guarded and share is not g:
-                share = _unpoisoned(node, g, share)
+                share = unpoisoned(node, g, share)
             like = saved[position]
             if share.shape != like.shape or share.dtype is not like.dtype:
                 share = unbroadcast(share, like)
@@ -147,32 +144,6 @@ def unbroadcast(gradient: Any, like: Any) -> Any:
         stretched = tuple(i for i, n in enumerate(like.shape) if n != gradient.shape[i])
         gradient = gradient.sum(axis=stretched, keepdims=True)
     return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)
-
-
-def _scatter_all(picks: list[Value], gradients: dict[Value, Any]) -> Any:
-    """The sum of the shares that many indexings send to one Value, made as one array.
-
-    A loop over n rows then costs n, where a whole array of zeros for each would cost n².
-    """
-    whole = picks[0]._saved[0]
-    numbered = np.arange(whole.size).reshape(whole.shape)
-    places = [p.op.forward(numbered, *p._saved[1:], **p.params).ravel() for p in picks if p.op]
-    shares = compute(CONCATENATE, *(gradients[pick].ravel() for pick in picks), axis=0)
-    return compute(SCATTER, shares, np.concatenate(places), shape=(whole.size,)).reshape(
-        whole.shape
-    )
-
-
-def _unpoisoned(node: Value, g: Any, share: Any) -> Any:
-    """`share` without the NaN that an element with no gradient made of 0 · NaN."""
-    assert node.op is not None
-    if not isinstance(share, Value) and not np.isnan(share).any():
-        return share
-    if node.op.family == "reduction":
-        g = with_axes_kept(g, share, node.params["axis"])
-    elif node.op.family == "opaque" and g.shape != share.shape:
-        return share
-    return compute(GUARD, g, share)
 
 
 def _given(share: Any) -> Callable[[], Any]:

@@ -7,7 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from .arrays import FLOAT64
+
 if TYPE_CHECKING:
+    import numpy as np
+
     from .op import Op
     from .random import Generator
     from .value import Value
@@ -69,6 +73,14 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+
+
+def model_float_type(default: np.dtype[Any] = FLOAT64) -> np.dtype[Any]:
+    """The type for floats whose type nobody chose: that of the model which is running, if any."""
+    model, scope = None, thread.context.scope
+    while scope is not None:
+        model, scope = scope
+    return default if model is None else model._float_type(default)
 
 
 @contextmanager

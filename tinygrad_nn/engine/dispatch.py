@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .conversions import released
 from .value import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,19 +48,22 @@ def refuse_out(out: Any) -> None:
         raise TypeError("a result cannot be written through out=; use the Value that is returned")
 
 
-def _plain(argument: Any, name: str) -> Any:
+def _plain(argument: Any, how: str) -> Any:
     """An argument for a NumPy function that has no derivative here."""
     if isinstance(argument, list | tuple):
-        return type(argument)(_plain(entry, name) for entry in argument)
+        return type(argument)(_plain(entry, how) for entry in argument)
     if isinstance(argument, Value):
-        return np.array(argument._release(f"np.{name}, which has no derivative here,"))
+        return np.array(released(argument, how))
     return argument
 
 
 def _call_plain(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(isinstance(out, Value) for out in _as_tuple(kwargs.get("out"))):
         raise TypeError("a Value cannot be written through out=; use .assign()")
-    return function(*_plain(args, name), **{k: _plain(v, name) for k, v in kwargs.items()})
+    how = f"{name}, which has no derivative here,"
+    if kwargs.get("out") is not None:
+        how = f"{name} into an array (write a = a + b, not a += b or out=)"
+    return function(*_plain(args, how), **{k: _plain(v, how) for k, v in kwargs.items()})
 
 
 def _as_tuple(out: Any) -> tuple[Any, ...]:
@@ -69,16 +73,17 @@ def _as_tuple(out: Any) -> tuple[Any, ...]:
 def _array_ufunc(self: Value, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     if method == "__call__" and not kwargs and ufunc in NUMPY:
         return NUMPY[ufunc](*args)
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    if kwargs:
-        name += f" with {', '.join(kwargs)}="
+    name = f"np.{ufunc.__name__}.{method}".removesuffix(".__call__")
+    if options := [option for option in kwargs if option != "out"]:
+        name += f" with {', '.join(options)}="
     return _call_plain(getattr(ufunc, method), name, args, kwargs)
 
 
 def _array_function(self: Value, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if function in NUMPY:
         return NUMPY[function](*args, **kwargs)
-    return _call_plain(function, function.__name__, args, kwargs)
+    name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+    return _call_plain(function, name, args, kwargs)
 
 
 Value.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .arrays import FLOAT64
+from .context import model_float_type
 from .value import Value, as_value
 
 
 def as_floats(x: Any) -> Value:
     """`x` as a Value of floats."""
     value = as_value(x)
-    return value if value.dtype.kind == "f" else value.astype(FLOAT64)
+    return value if value.dtype.kind == "f" else value.astype(model_float_type())
 
 
 def as_values(*operands: Any) -> list[Value]:

@@ -33,13 +33,20 @@ def _stand_in(node: Value) -> Value | _Result:
 
 def _fields(node: Value, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     grad = None if node._grad is None else np.array(peek(node._grad))
-    return peek(node), node.label, node._tracked, grad, node.op, inputs, node._saved, node.params
+    history = node.op, inputs, node._saved, node.params
+    return type(node), peek(node), node.label, node._tracked, grad, *history
 
 
-def _restore(array: Any, *fields: Any) -> Value:
-    node = constant(array)
+def _restore(kind: type[Value], array: Any, *fields: Any) -> Value:
+    node = constant(array, object.__new__(kind))
     node.label, node._tracked, node._grad, node.op, node.inputs, node._saved, node.params = fields
     return node
+
+
+def _copy(value: Value) -> Value:
+    twin = _restore(*_fields(value, value.inputs))
+    getattr(twin, "__dict__", {}).update(getattr(value, "__dict__", {}))
+    return twin
 
 
 def _last(nodes: list[Value]) -> Value:
@@ -48,9 +55,9 @@ def _last(nodes: list[Value]) -> Value:
 
 def _reduce(value: Value) -> tuple[Any, ...]:
     if value.op is None:
-        return _restore, _fields(value, ())
+        return _restore, _fields(value, ()), getattr(value, "__dict__", None)  # of a subclass
     return _last, (list(map(_stand_in, ancestors([value]))),)
 
 
 Value.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
-Value.__copy__ = lambda value: _restore(*_fields(value, value.inputs))  # type: ignore[attr-defined]
+Value.__copy__ = _copy  # type: ignore[attr-defined]

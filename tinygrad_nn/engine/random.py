@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .context import thread
+from .context import model_float_type, thread
 from .op import define
 from .ops.shape import Ints, as_ints
 from .value import Value, apply, constant, overwrite, peek
@@ -99,11 +99,13 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(int(peek(Generator(seed).position)))
 
 
-def rand(*shape: Ints, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
+def rand(*shape: Ints, dtype: DTypeLike | None = None, seed: int | None = None) -> Value:
     """Uniform draws from [0, 1). Unlike NumPy's, they let a training step compile."""
+    dtype = model_float_type() if dtype is None else dtype
     return (generator() if seed is None else Generator(seed)).uniform(as_ints(shape), dtype)
 
 
-def randn(*shape: Ints, dtype: DTypeLike = np.float64, seed: int | None = None) -> Value:
+def randn(*shape: Ints, dtype: DTypeLike | None = None, seed: int | None = None) -> Value:
     """Standard normal draws. Unlike NumPy's, they let a training step compile."""
+    dtype = model_float_type() if dtype is None else dtype
     return (generator() if seed is None else Generator(seed)).normal(as_ints(shape), dtype)

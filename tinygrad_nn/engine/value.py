@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import BOOL, FLOAT32, FLOAT64, INT, Array, held_type, real_array, snapshot
-from .context import Scope, thread
+from .arrays import BOOL, FLOAT64, INT, Array, held_type, real_array, snapshot
+from .context import Scope, model_float_type, thread
 from .op import Op
 
 NO_PARAMS: dict[str, Any] = {}
+TRANSIENT = {"transient": True}  # the params of a leaf that is no state, even if a module keeps it
 next_serial = itertools.count().__next__
 _new = object.__new__
 _lending = threading.RLock()
@@ -35,6 +36,7 @@ class Value:
     __slots__ = (
         "__weakref__",
         "_array",  # never written to, so graphs share it; None while the numbers are lent out
+        "_followed",  # set on untracked results only: see `_worth_showing`
         "_grad",
         "_lent",  # the writable array that `.data` gave to the user
         "_lent_grad",
@@ -48,6 +50,7 @@ class Value:
         "serial",  # order of creation, which is an order of evaluation
     )
     _array: Any
+    _followed: bool
     _grad: Any
     _lent: Any
     _lent_grad: Any
@@ -198,55 +201,11 @@ class Value:
     def __bool__(self) -> bool:
         return bool(self._expose("bool()"))
 
-    def __float__(self) -> float:
-        return float(self._release("float()").item())
-
-    def __int__(self) -> int:
-        return int(self._release("int()").item())
-
-    def __index__(self) -> int:
-        if self.dtype != INT or self.shape:
-            raise TypeError("only a scalar integer Value can stand for an int")
-        return int(self._expose("an index"))
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._release("conversion to an array"), dtype)
-
-    def __format__(self, spec: str) -> str:
-        if not spec:
-            return repr(self)
-        if self.size == 1:
-            return format(self.item(), spec)
-        formatter: Any = {"all": lambda number: format(number, spec)}
-        return np.array2string(self._expose("printing"), separator=", ", formatter=formatter)
-
-    def __repr__(self) -> str:
-        array = np.asarray(self._expose("printing"))
-        parts = [np.array2string(array, precision=6, separator=", ", prefix="Value(")]
-        if self.label is not None:
-            parts.append(f"label={self.label!r}")
-        if self.op is not None:
-            parts.append(f"op={self.op}")
-        if array.dtype == FLOAT32:
-            parts.append("dtype=float32")
-        if not self._tracked:
-            parts.append("requires_grad=False")
-        return f"Value({', '.join(parts)})"
-
     def _expose(self, how: str) -> Any:
         """The one door from a Value to plain Python, which a compiled step cannot go through."""
         if (observer := thread.context.observer) is not None:
             observer.exposed(self, how)
         return self._lent if self._array is None else self._array
-
-    def _release(self, how: str) -> Any:
-        """The numbers, for a conversion that the user may not know to cut the graph."""
-        if self._tracked:
-            raise TypeError(
-                f"{how} would drop this Value's gradient. Use .item() or .data for its numbers, "
-                "tg.exp and the like for mathematics, and tg.stack to make an array of Values"
-            )
-        return self._expose(how)
 
     def _fitted(self, data: Any, what: str) -> Array:
         array = real_array(data, what)
@@ -254,9 +213,12 @@ class Value:
             raise ValueError(f"{what} has shape {array.shape}; expected {self.shape}")
         return array.astype(self.dtype, casting="same_kind", copy=False)
 
-    if TYPE_CHECKING:  # attached by `backward.py` and `ops/`
+    if TYPE_CHECKING:  # attached by `backward.py`, `conversions.py` and `ops/`
 
         def backward(self, grad: Any = None) -> None: ...
+        def __float__(self) -> float: ...
+        def __index__(self) -> int: ...
+        def __array__(self) -> Array: ...
         def __getattr__(self, name: str) -> _Method: ...
         def __getitem__(self, key: Any) -> Value: ...
         def _unary(self) -> Value: ...
@@ -353,7 +315,7 @@ def compute(op: Op, *operands: Any, **params: Any) -> Any:
 def _apply_to_mixed(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Value:
     """Numbers, arrays and integer Values take the float type of the Values that they meet."""
     float_type = None
-    if op.family not in ("gather", "scatter"):  # their integers are indices
+    if mixes := op.family not in ("gather", "scatter"):  # their integers are indices
         for operand in operands:
             if isinstance(operand, Value) and (dtype := operand.dtype).kind == "f":
                 float_type = dtype if float_type is None or dtype.itemsize == 8 else float_type
@@ -369,7 +331,10 @@ def _apply_to_mixed(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> 
     out = op.forward(*arrays, **params)
     if not tracked:  # NumPy answers some integer and boolean inputs in narrow types
         out = out.astype(held_type(out.dtype), copy=False)
-    return record(op, tuple(inputs), arrays, params, out, tracked)
+    node = record(op, tuple(inputs), arrays, params, out, tracked)
+    if mixes and float_type is None and out.dtype == FLOAT64 and op.rules and "dtype" not in params:
+        return node.astype(model_float_type())  # floats from no floats, as in `pixels / 255`
+    return node
 
 
 def record(
@@ -393,8 +358,12 @@ def record(
         node.params = params
         node.scope = context.scope
         node.serial = next_serial()
+        if not tracked:
+            node._followed = op.rules != () and any(map(_is_followed, inputs))
     else:
         node = constant(out)
+        if context.evaluating:
+            node.params = TRANSIENT
     if context.observer is not None:
         context.observer.computed(node, op, inputs, arrays, params)
     return node
@@ -403,7 +372,12 @@ def record(
 def _worth_showing(inputs: Sequence[Value], out: Any) -> bool:
     """Whether pictures and equations need an operation that no gradient passes through.
 
-    Untracked scalars end the graph, so that a running count of hits does not keep every batch.
+    A labelled Value is followed as far as a gradient would be. Other untracked scalars end the
+    graph, so that a running count of hits does not keep every batch.
     """
     continues = out.ndim > 0 or out.dtype == BOOL
-    return any(v.label is not None or (continues and v.op is not None) for v in inputs)
+    return any(_is_followed(v) or (continues and v.op is not None) for v in inputs)
+
+
+def _is_followed(value: Value) -> bool:
+    return value.label is not None or getattr(value, "_followed", False)

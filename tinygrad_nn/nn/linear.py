@@ -39,7 +39,7 @@ def check_size(size: Any, name: str) -> int:
 def check_width(x: Value, n_in: int) -> Value:
     if x.shape[-1:] != (n_in,):
         given = f"{x.shape[-1]} (shape {x.shape})" if x.shape else "a scalar"
-        raise ValueError(f"the layer takes {n_in} inputs a sample, but was given {given}")
+        raise ValueError(f"the layer takes {n_in} inputs a sample, but was given {given}") from None
     return x
 
 
@@ -77,7 +77,11 @@ class Linear(Module):
 
     def forward(self, x: object) -> Value:
         x = x if isinstance(x, Value) else as_value(x, self.weight.dtype)
-        product = check_width(x, self.n_in) @ self.weight
+        try:
+            product = x @ self.weight
+        except ValueError:
+            check_width(x, self.n_in)
+            raise
         return product if self.bias is None else product + self.bias
 
     def __repr__(self) -> str:
@@ -104,6 +108,7 @@ class MLP(Module):
     ) -> None:
         if np.ndim(sizes) != 1 or len(sizes) < 2:
             raise ValueError(f"sizes lists the widths from input to output, not {sizes!r}")
+        self.layers: list[Linear] = []  # first, where `predict` soonest finds the float type
         self.sizes = [check_size(size, "a layer's size") for size in sizes]
         depth = len(sizes) - 2
         hidden = list(activation) if isinstance(activation, list | tuple) else [activation] * depth
@@ -115,7 +120,6 @@ class MLP(Module):
         self.activations = list(map(check_activation, [*hidden, output], self.sizes[1:]))
 
         seeds = numpy_generator(seed).integers(2**62, size=depth + 1).tolist()
-        self.layers: list[Linear] = []
         for i, (n_in, n_out) in enumerate(itertools.pairwise(self.sizes)):
             after = self.activations[i]
             suited = _INIT_BEFORE.get(after) if i < depth and isinstance(after, str) else None

@@ -10,21 +10,18 @@ from ..engine.context import thread
 from ..engine.operands import as_floats
 from ..engine.ops.elementwise import WEIGH, where
 from ..engine.ops.indexing import checked_index
+from ..engine.ops.operators import WHOLE_POWER
 from ..engine.value import Value, apply, as_value, peek
 
 
 def squared_error(prediction: object, target: object, weight: Any = None) -> Value:
     """The mean over rows of ½ Σ (ŷ − y)². Two vectors are one sample."""
     prediction, target = _values(prediction, target)
-    shape = prediction.shape
-    if len(shape) == 2 and shape[1] > 1 and target.size == shape[0]:
-        raise ValueError(
-            f"the prediction has shape {prediction.shape} but the target {target.shape}; "
-            "turn class numbers into rows with tg.one_hot(y)"
-        )
-    prediction, target = _aligned(prediction, target)
-    errors = (prediction - target) ** 2
-    if len(errors.shape) < 2 and not thread.context.batched:
+    if (shape := prediction.shape) != target.shape:
+        prediction, target = _aligned(prediction, target)
+        shape = prediction.shape
+    errors = apply(WHOLE_POWER, prediction - target, exponent=2)
+    if len(shape) < 2 and not thread.context.batched:
         if weight is None:
             return errors.sum() * 0.5
         errors = errors.reshape(1, -1)
@@ -90,7 +87,9 @@ def _aligned(prediction: Value, target: Value) -> tuple[Value, Value]:
         return prediction, target.reshape(ours)
     if theirs == (*ours, 1):
         return prediction.reshape(theirs), target
-    raise ValueError(f"the prediction has shape {ours}, but the target has shape {theirs}")
+    one_for_each_row = ours and theirs in (ours[:-1], (*ours[:-1], 1))
+    advice = "; turn class numbers into rows with tg.one_hot(y)" if one_for_each_row else ""
+    raise ValueError(f"the prediction has shape {ours}, but the target has shape {theirs}{advice}")
 
 
 def _mean_over_elements(terms: Value, weight: Any, scale: float = 1.0) -> Value:

@@ -13,10 +13,14 @@ def accuracy(prediction: Any, y: Any, *, threshold: float = 0.5) -> float:
     """The share of rows classified rightly: one column by `threshold`, several by the largest.
 
     `y` holds 0/1 or ±1 for one column, and class numbers or one-hot rows for several. For a single
-    logit, pass `threshold=0`. A row that holds NaN is wrong.
+    logit, pass `threshold=0`. A row that holds NaN is wrong. In sequences, with the classes
+    along the last axis, each position counts as a row.
     """
     scores, labels = as_rows(prediction, "the prediction"), as_rows(y, "y")
     shapes = f"the prediction has shape {scores.shape}, and y {labels.shape}"
+    if scores.ndim > 2 and labels.shape in (scores.shape, scores.shape[:-1]) and scores.size:
+        scores = scores.reshape(-1, scores.shape[-1])
+        labels = labels.reshape(len(scores), -1)
     if not {scores.ndim, labels.ndim} <= {1, 2} or len(scores) != len(labels) or not scores.size:
         raise ValueError(f"accuracy needs the same rows, at least one, on both sides: {shapes}")
     scores, labels = scores.reshape(len(scores), -1), labels.reshape(len(labels), -1)

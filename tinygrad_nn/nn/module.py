@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..engine.arrays import FLOAT32, FLOAT64, Array, real_array
-from ..engine.context import thread
-from ..engine.value import Value, as_value, overwrite, peek
+from ..engine.backward import ancestors
+from ..engine.context import model_float_type, thread
+from ..engine.value import TRANSIENT, Value, as_value, overwrite, peek
 from .rows import as_batch, as_inputs, check_columns, chunk_rows
 
 
@@ -35,7 +37,7 @@ class Module:
             context.scope = outer
 
     def _members(self) -> Iterator[tuple[str, Module | Value]]:
-        """The modules and leaf Values that this one holds, each once, with its path."""
+        """The modules and Values that this one holds, each once, with its path."""
         seen: set[int] = set()
         pending: list[tuple[str, Any]] = [("", self)]
         while pending:
@@ -44,8 +46,7 @@ class Module:
                 continue
             seen.add(id(member))
             if isinstance(member, Value):
-                if member.op is None:
-                    yield path, member
+                yield path, member
                 continue
             if isinstance(member, Module):
                 yield path, member
@@ -59,12 +60,26 @@ class Module:
         """This module, with the path "", and all those inside it."""
         return [(path, m) for path, m in self._members() if isinstance(m, Module)]
 
+    def modules(self) -> list[Module]:
+        return [module for _, module in self.named_modules()]
+
     def named_leaves(self) -> list[tuple[str, Value]]:
         """Every leaf Value: parameters, frozen ones and running statistics."""
-        return [(path, m) for path, m in self._members() if isinstance(m, Value)]
+        return [(path, m) for path, m in self._members() if isinstance(m, Value) and _is_state(m)]
 
     def named_parameters(self) -> list[tuple[str, Value]]:
-        return [(path, leaf) for path, leaf in self.named_leaves() if leaf.requires_grad]
+        tracked = [(path, m) for path, m in self._members() if isinstance(m, Value) and m._tracked]
+        named = [(path, value) for path, value in tracked if value.op is None]
+        for path, value in tracked:
+            if value.op is not None and value.scope is None:  # as in `self.w = Value(a) * 0.1`
+                sources = ancestors([value], tracked_only=True)
+                if {leaf for _, leaf in named}.isdisjoint(sources):
+                    warnings.warn(
+                        f"{path} is the result of {value.op}, not a leaf, so it will not be "
+                        "trained or saved; compute its numbers first, and then call Value on them",
+                        stacklevel=2,
+                    )
+        return named
 
     def parameters(self) -> list[Value]:
         return [leaf for _, leaf in self.named_parameters()]
@@ -112,23 +127,25 @@ class Module:
 
     def _float_type(self, default: np.dtype[Any] = FLOAT64) -> np.dtype[Any]:
         """The type of the first parameter, or failing that of the first float leaf."""
-        leaf = _first_leaf(self, True, set())
-        leaf = _first_leaf(self, False, set()) if leaf is None else leaf
-        return default if leaf is None else leaf.dtype
+        leaf = _first_parameter(self, set())
+        if leaf is not None:
+            return leaf.dtype
+        types = (leaf.dtype for _, leaf in self.named_leaves() if leaf.dtype.kind == "f")
+        return next(types, default)
 
     def _floats(self, x: Any) -> Value:
         """A layer's input. Arrays and integers take the float type of the whole running model."""
         if isinstance(x, Value) and x.dtype.kind == "f":
             return x
-        model, scope = self, thread.context.scope
-        while scope is not None:
-            model, scope = scope
         given = as_value(x)
-        dtype = model._float_type(given.dtype if given.dtype.kind == "f" else FLOAT64)
+        dtype = model_float_type(given.dtype if given.dtype.kind == "f" else FLOAT64)
         return given.astype(dtype) if given is x else as_value(x, dtype).astype(dtype)
 
-    def predict(self, X: Any) -> Array:
-        """The output for each row of `X`, in eval mode and with no graph."""
+    def predict(self, X: Any) -> Array | Any:
+        """The output for each row of `X`, in eval mode and with no graph.
+
+        It is an array, or for a model with several outputs, a tuple of arrays.
+        """
         if self.columns is not None:
             check_columns(self.columns, X)
         arrays, dtype = as_inputs(X), self._float_type()
@@ -137,18 +154,18 @@ class Module:
         context.recording, context.evaluating = False, True
         try:
             if arrays[0].ndim < 2 or (rows := len(arrays[0])) < 2:
-                return np.array(self._output(arrays, dtype))
+                return self._output(arrays, dtype)
             if any(array.shape[:1] != (rows,) for array in arrays):
                 raise ValueError(f"the inputs differ in rows: {[a.shape for a in arrays]}")
-            size = chunk_rows(arrays)
+            if (size := chunk_rows(arrays)) >= rows:
+                return self._output(arrays, dtype)
             chunks = ([a[start : start + size] for a in arrays] for start in range(0, rows, size))
-            outputs = [self._output(chunk, dtype) for chunk in chunks]
-            return np.array(outputs[0]) if len(outputs) == 1 else np.concatenate(outputs)
+            return _joined([self._output(chunk, dtype) for chunk in chunks], size)
         finally:
             context.recording, context.evaluating = before
 
     def _output(self, arrays: list[Array], dtype: np.dtype[Any]) -> Any:
-        return as_value(self(*[as_batch(array, dtype) for array in arrays]))._expose("predict")
+        return _numbers(self(*[as_batch(array, dtype) for array in arrays]))
 
     def __repr__(self) -> str:
         count = sum(parameter.size for parameter in self.parameters())
@@ -158,17 +175,42 @@ class Module:
 _SEARCHED = (Value, Module, list, tuple, dict)
 
 
-def _first_leaf(holder: Any, tracked: bool, seen: set[int]) -> Value | None:
-    """A short cut through `named_leaves` to the first float one, since `predict` asks each time."""
+def _numbers(output: Any) -> Any:
+    if isinstance(output, Value):
+        return np.array(output._expose("predict"))
+    if isinstance(output, (tuple, list)):
+        return tuple(map(_numbers, output))
+    return np.array(real_array(output, "the result of forward"))
+
+
+def _joined(chunks: Sequence[Any], size: int) -> Any:
+    """The outputs for successive chunks of `size` rows, as one output."""
+    if isinstance(chunks[0], tuple):
+        return tuple(_joined(parts, size) for parts in zip(*chunks, strict=True))
+    if chunks[0].shape[:1] != (size,):
+        raise ValueError(
+            f"predict needs a row of output for each sample, but {size} samples gave shape "
+            f"{chunks[0].shape}; call the model itself, under tg.no_grad()"
+        )
+    return np.concatenate(chunks)
+
+
+def _is_state(value: Value) -> bool:
+    """Whether it is a leaf, and not merely a batch or a result that `forward` kept."""
+    return value.op is None and (value._tracked or value.params != TRANSIENT)
+
+
+def _first_parameter(holder: Any, seen: set[int]) -> Value | None:
+    """A short cut through `named_parameters` to the first one, since `predict` asks each time."""
     seen.add(id(holder))
     holder = holder.__dict__ if isinstance(holder, Module) else holder
     for member in holder.values() if isinstance(holder, dict) else holder:
         if member.__class__ in (int, str) or not isinstance(member, _SEARCHED):
             continue
         if isinstance(member, Value):
-            if member.op is None and (member._tracked if tracked else member.dtype.kind == "f"):
+            if member.op is None and member._tracked:
                 return member
-        elif id(member) not in seen and (leaf := _first_leaf(member, tracked, seen)) is not None:
+        elif id(member) not in seen and (leaf := _first_parameter(member, seen)) is not None:
             return leaf
     return None
 

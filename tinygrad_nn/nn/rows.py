@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.arrays import Array, held_type, real_array
-from ..engine.value import Value, constant
+from ..engine.value import TRANSIENT, Value, constant
 
 _CHUNK_ELEMENTS = 1 << 20
 _CHUNK_ROWS = 4096
@@ -62,9 +62,10 @@ def check_columns(expected: Sequence[str] | None, X: Any) -> None:
 
 def as_batch(rows: Array, float_type: np.dtype[Any]) -> Value:
     """Floats take the model's type; indices stay integers. It may share the rows' memory."""
-    return constant(
-        np.asarray(rows, float_type if rows.dtype.kind == "f" else held_type(rows.dtype), "C")
-    )
+    dtype = float_type if rows.dtype.kind == "f" else held_type(rows.dtype)
+    batch = constant(np.asarray(rows, dtype, "C"))
+    batch.params = TRANSIENT
+    return batch
 
 
 def chunk_rows(arrays: Sequence[Array]) -> int:

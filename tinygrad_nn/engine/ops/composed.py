@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..dispatch import NUMPY
 from ..operands import as_values
 from ..value import Value, as_value
 from .elementwise import where
+from .products import LETTERS, einsum
 from .reductions import logsumexp
 from .shape import concatenate, stack
 
@@ -66,6 +68,23 @@ def _logaddexp(a: Any, b: Any) -> Value:
     return logsumexp(stack([x.broadcast_to(shape) for x in as_values(a, b)]), 0)
 
 
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
+    left, right = as_values(a, b)
+    ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
+    ours, theirs = normalize_axis_tuple(ours, left.ndim), normalize_axis_tuple(theirs, right.ndim)
+    if [left.shape[i] for i in ours] != [right.shape[i] for i in theirs]:
+        raise ValueError(f"tensordot cannot pair axes {axes} of {left.shape} and {right.shape}")
+    first, second = LETTERS[: left.ndim], list(LETTERS[left.ndim :][: right.ndim])
+    for i, j in zip(ours, theirs, strict=True):
+        second[j] = first[i]
+    kept = [c for c in [*first, *second] if (c in first) != (c in second)]
+    return einsum(f"{first},{''.join(second)}->{''.join(kept)}", left, right)
+
+
+def _append(x: Any, values: Any, axis: int | None = None) -> Value:
+    return concatenate([x, values], axis)
+
+
 NUMPY.update({f: _rearranging(f) for f in (np.tile, np.repeat, np.roll, np.diagonal)})
 NUMPY.update(
     {
@@ -77,6 +96,11 @@ NUMPY.update(
         np.diag: _diag,
         np.trace: lambda x, *args, **kwargs: NUMPY[np.diagonal](x, *args, **kwargs).sum(-1),
         np.diff: _diff,
+        np.append: _append,
+        np.atleast_1d: lambda x: _at_least(1, [x])[0],
+        np.atleast_2d: lambda x: _at_least(2, [x])[0],
+        np.tensordot: _tensordot,
+        np.inner: lambda a, b: _tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0),
         np.take_along_axis: _take_along_axis,
         np.logaddexp: _logaddexp,
         np.log2: lambda x: x.log() / math.log(2),

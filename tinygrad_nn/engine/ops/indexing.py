@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import BOOL, INT, real_array
+from ..context import model_float_type
 from ..dispatch import offer
 from ..op import Op, define
 from ..value import Value, apply, as_value, compute, peek
@@ -67,6 +68,19 @@ SCATTER: Op = define(
     (lambda g, out, x, *indices, shape: compute(GATHER, g, *indices),),
 )
 WITHIN = define("within", "elementwise", _within)
+
+
+def scatter_all(picks: list[Value], gradients: dict[Value, Any]) -> Any:
+    """The sum of the shares that many indexings send to one Value, made as one array.
+
+    A loop over n rows then costs n, where a whole array of zeros for each would cost n².
+    """
+    whole = picks[0]._saved[0]
+    numbered = np.arange(whole.size).reshape(whole.shape)
+    places = [p.op.forward(numbered, *p._saved[1:], **p.params).ravel() for p in picks if p.op]
+    shares = np.concatenate([gradients[pick].ravel() for pick in picks])
+    total = compute(SCATTER, shares, np.concatenate(places), shape=(whole.size,))
+    return total.reshape(whole.shape)
 
 
 def checked_index(index: Any, size: int, what: str = "index") -> Value:
@@ -157,7 +171,7 @@ def take(x: object, indices: Any, axis: int | None = None) -> Value:
     return x[(slice(None),) * range(x.ndim)[axis] + (indices,)]
 
 
-def one_hot(labels: Any, classes: int | None = None, *, dtype: DTypeLike = np.float64) -> Any:
+def one_hot(labels: Any, classes: int | None = None, *, dtype: DTypeLike | None = None) -> Any:
     """A row of zeros with a single 1 for each class number. An array gives an array.
 
     `classes` defaults to the largest label plus one.
@@ -168,5 +182,6 @@ def one_hot(labels: Any, classes: int | None = None, *, dtype: DTypeLike = np.fl
     if classes is None:
         classes = int(np.max(checked_index(given, 2**62, "class number").data, initial=0)) + 1
     index = checked_index(given, classes, "class number")
+    dtype = model_float_type() if dtype is None else dtype
     rows = (index[..., None] == np.arange(classes)).astype(dtype)
     return rows if isinstance(labels, Value) else rows.data

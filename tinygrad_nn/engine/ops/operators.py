@@ -105,7 +105,7 @@ INVERT = define("invert", "elementwise", operator.invert, symbol="~")
 @offer(np.power, method=False)
 def power(x: Any, exponent: Any) -> Value:
     """`x ** exponent`."""
-    small_whole = isinstance(exponent, int | float) and exponent in range(9)
+    small_whole = isinstance(exponent, (int, float)) and exponent in range(9)
     if small_whole and isinstance(x, Value) and x.dtype.kind == "f":
         return apply(WHOLE_POWER, x, exponent=int(exponent))
     return apply(POWER, x, exponent)
