@@ -237,3 +237,17 @@ def test_the_fault_of_a_rule_is_not_given_as_the_cause_of_other_numbers():
     other, same = (row_for(cube, [1.0, 2.0], hand) for hand in ([1.0, 1.0], [2.0, 8.0]))
     assert (other.cause, other.factor) == ("unknown", None) and "rule of cube" in other.hint
     assert same.cause == "scale" and same.factor == pytest.approx(2 / 3)
+
+
+def test_a_hint_does_not_blame_a_step_that_other_right_gradients_pass_through():
+    a, b, noise = Value([0.3, -0.8, 0.5]), Value([1.2, 0.4, -0.7]), np.array([0.9, -1.1, 0.2])
+
+    def loss():
+        return tg.tanh(tg.tanh(a).labeled("inner") * noise + b).labeled("outer").sum()
+
+    # Starting from equal slopes, leaving out either tanh gives the same numbers for a.
+    b.data = a.data - np.tanh(a.data) * noise
+    slope = 1 - np.tanh(a.data) ** 2
+    report = tg.compare(loss, {"a": a, "b": b}, {"a": slope * noise, "b": slope})
+    assert (report["a"].cause, report["b"].ok) == ("skipped_derivative", True)
+    assert "in inner =" in report["a"].hint

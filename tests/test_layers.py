@@ -236,3 +236,9 @@ def test_both_backends_take_the_same_steps(name):
 def test_misuse_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_standardize_takes_features_of_any_size(size):
+    X = np.array([[1.0], [3.0]]) * size
+    np.testing.assert_allclose(nn.Standardize(X).predict(X), [[-1], [1]])

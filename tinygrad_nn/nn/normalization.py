@@ -35,7 +35,11 @@ class Standardize(Module):
         mean = np.where(low == high, low, rows.mean(axis=0, dtype=FLOAT64))
         size = chunk_rows([rows])  # so that a large table is never copied whole
         chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-        scale = np.sqrt(sum(np.square(chunk - mean).sum(axis=0) for chunk in chunks) / len(rows))
+        unit = np.where(
+            low == high, 1, np.maximum(high - mean, mean - low)
+        )  # squares of these neither overflow nor vanish
+        squares = sum(np.square((chunk - mean) / unit).sum(axis=0) for chunk in chunks)
+        scale = unit * np.sqrt(squares / len(rows))
         if dtype is None:
             dtype = FLOAT32 if rows.dtype == FLOAT32 else FLOAT64
         scale = scale.astype(float_type(dtype))

@@ -76,7 +76,10 @@ Suspicions = Callable[[Case], Iterator[Finding]]
 class Diagnosis:
     """Explains the wrong gradients of one report, which must come in backward order."""
 
-    def __init__(self, replay: Replay, phrases: Phrases, suspicions: Suspicions | None) -> None:
+    def __init__(
+        self, replay: Replay, phrases: Phrases, suspicions: Suspicions | None, hands: Gradients
+    ) -> None:
+        self._hands = hands
         self._replay, self._phrases, self._suspicions = replay, phrases, suspicions
         self._found: list[tuple[Slip, Gradients]] = []  # one slip spoils many gradients
         self._errors: list[tuple[str, Gradients]] = []  # what earlier wrong rows send back
@@ -180,16 +183,30 @@ class Diagnosis:
             slips = self._shortlist(case, path, slips)
             self._work_left -= 8 * one_pass
         found: dict[Kind, Slip] = {}
+        doubts: dict[Kind, tuple[bool, bool]] = {}
         for slip in slips:
-            if slip.kind not in found or _only_scales(found[slip.kind]):
+            if any(best := doubts.get(slip.kind, (True, True))):
                 self._work_left -= one_pass
                 if case.given_by(self._rerun(slip, path)[case.node]):
-                    found[slip.kind] = slip
+                    doubt = self._spoils_a_right_one(slip, case), _only_scales(slip)
+                    if doubt <= best:
+                        found[slip.kind], doubts[slip.kind] = slip, doubt
         known = {(slip.kind, slip.edges) for slip, _ in self._found}
         for slip in found.values():
             if (slip.kind, slip.edges) not in known and len(self._found) < 2 * _SHORTLIST:
                 self._found.append((slip, defaultdict(float, self._rerun(slip))))
         return list(found.values())
+
+    def _spoils_a_right_one(self, slip: Slip, case: Case) -> bool:
+        """Whether, had the hand made this slip, another of its gradients would be wrong too."""
+        slipped = self._rerun(slip)
+        for node, hand in self._hands.items():
+            true = self._replay.gradients.get(node)
+            if true is not None and hand.shape == true.shape:
+                allowed = case.floor + case.rtol * largest(true)
+                if largest(hand - true) <= allowed < largest(hand - slipped.get(node, 0.0)):
+                    return True
+        return False
 
     def _rerun(self, slip: Slip, path: list[Value] | None = None) -> Gradients:
         edges = set(slip.edges)

@@ -60,7 +60,8 @@ class _Checker:
         self._replay = replay = Replay(recording.root)
         names = {s.node: s.name for s in subjects if s.node.op is None and s.unit == 1}
         self._phrases = Phrases(recording.root, names, replay.copy_of)
-        self._diagnosis = Diagnosis(replay, self._phrases, suspicions and suspicions(replay))
+        hands = {self._copy(s): s.hand / s.unit for s in subjects if s.hand is not None}
+        self._diagnosis = Diagnosis(replay, self._phrases, suspicions and suspicions(replay), hands)
         self._subjects = sorted(subjects, key=self._moment, reverse=True)
         self._work_left = _DIFFERENCES_WORK
 
