@@ -5,7 +5,7 @@ import numpy as np
 import tinygrad_nn as tg
 from tinygrad_nn import Value
 from tinygrad_nn.train.runner import Runner
-from tinygrad_nn.train.task import Task
+from tinygrad_nn.train.task import Holdings, Task
 
 
 def compiled(function, arrays, exact=False, steps=2):
@@ -19,7 +19,7 @@ def compiled(function, arrays, exact=False, steps=2):
             output.assign(result)
         return zero
 
-    runner = Runner("native", lambda: outputs, weights=[], user_code=[], steps=steps, exact=exact)
+    runner = Runner("native", lambda: Holdings(outputs, [], []), steps=steps, exact=exact)
     runner.run(
         Task(step, [], np.arange(1), 1, np.dtype(float)), np.zeros((steps, 1), int), np.zeros(steps)
     )

@@ -6,8 +6,11 @@ import os
 import numpy as np
 import pytest
 from compiled import assert_native_equals_eager, compiled
+from hypothesis import given, settings
 from numpy.testing import assert_array_equal
 from op_samples import SAMPLES
+from random_graphs import graphs
+from random_models import assert_backends_agree
 
 import tinygrad_nn as tg
 from tinygrad_nn import nn
@@ -24,6 +27,18 @@ def test_every_operation(sample):
             assert_native_equals_eager(sample.function, sample.inputs)
     else:
         assert_native_equals_eager(sample.function, sample.inputs)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(graph=graphs())
+def test_random_graphs(dtype, graph):
+    assert_native_equals_eager(graph, [np.asarray(x, dtype) for x in graph.inputs])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_models_on_data_that_ends_at_a_guard_page(seed, vector_bits):
+    assert_backends_agree(seed + vector_bits)
 
 
 def _indices(n, *shape):

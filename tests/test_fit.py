@@ -362,6 +362,65 @@ def test_frozen_parameters_stay(backend):
     assert (model.layers[1].weight.data != network().layers[1].weight.data).all()
 
 
+def test_a_callback_may_swap_the_optimizer(backend):
+    def swap(epoch, history):
+        if epoch == 0:
+            history.optimizer = sgd(model, 0.25)
+
+    model = Level()
+    history = tg.fit(model, X[:1], [1], epochs=3, callback=swap, backend=backend)
+    assert history.lr == [0.01, 0.25, 0.25]
+    assert model.level.item() == pytest.approx(1 - 0.99 * 0.75**2)
+
+
+def test_the_default_optimizer_trains_what_a_callback_thaws(backend):
+    model = network()
+    weight = model.layers[0].weight
+    weight.requires_grad = False
+    thaw = lambda epoch, _: setattr(weight, "requires_grad", True)  # noqa: E731
+    tg.fit(model, X, Y, epochs=2, callback=thaw, backend=backend)
+    assert (weight.data != network().layers[0].weight.data).all()
+
+
+def test_an_optimizer_may_decay_its_own_rate():
+    class Decaying(optim.SGD):
+        def step(self):
+            super().step()
+            self.lr /= 2
+
+    model = Level()
+    optimizer = Decaying(model.parameters(), 1)
+    history = tg.fit(model, X[:2], [1, 1], optimizer=optimizer, batch_size=1, epochs=50)
+    assert history.lr[:3] == [1, 0.25, 0.0625]
+
+
+def test_numpy_settings_do_not_widen_the_weights(backend):
+    model = network(dtype=np.float32)
+    optimizer = sgd(model)
+    optimizer.weight_decay = np.float64(0.1)
+    tg.fit(model, X, Y, optimizer=optimizer, epochs=2, backend=backend)
+    assert weights(model).dtype == np.float32
+
+
+def test_a_model_for_one_row_is_scored_a_row_at_a_time(backend):
+    model = nn.Sequential(lambda x: x.reshape(1, 3), network())
+    history = tg.fit(model, X, Y, batch_size=1, epochs=2, validation=(X, Y), backend=backend)
+    expected = nn.squared_error(model[1].predict(X), Y).item()
+    assert_allclose([history.final_loss, history.val_loss[-1]], expected)
+
+
+def test_an_error_in_a_late_epoch_keeps_the_training():
+    def loss(prediction, target):
+        if prediction.item() > 0.8:
+            raise ValueError("far enough")
+        return nn.squared_error(prediction, target)
+
+    model = Level()
+    with pytest.raises(ValueError, match="far enough"):
+        tg.fit(model, X[:1], [1], loss=loss, optimizer=sgd(model))
+    assert model.level.item() == 0.875
+
+
 def test_a_frame_must_keep_its_columns():
     frame, model = pd.DataFrame(X, columns=list("abc")), network()
     history = tg.fit(model, frame, Y, epochs=1)

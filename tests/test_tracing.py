@@ -1,7 +1,9 @@
 """Compiling never changes an answer: one test for each way in which a trace could lie."""
 
+import _thread
 import itertools
 import random
+import threading
 import types
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler import program
+from tinygrad_nn.compiler import commit, program
 
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.normal(size=(150, 3)), RNG.integers(3, size=150)
@@ -212,6 +214,21 @@ def swaps_two_leaves():
     return tail
 
 
+def hands_new_state_to_numpy():
+    level = Value(np.zeros(3), requires_grad=False)
+
+    def tail(self, h):
+        level.assign(0.5 * level + 0.1 * h.mean(0))
+        return h + level.cumsum(0)
+
+    return tail
+
+
+def fills_a_cache():
+    ramps = {}
+    return lambda self, h: h + ramps.setdefault(len(h), np.arange(len(h))[:, None] / 10)
+
+
 @pytest.mark.parametrize(
     "make_tail",
     [
@@ -223,6 +240,8 @@ def swaps_two_leaves():
         lambda: lambda self, h: cube(h),
         lambda: uses_a_weight_twice,
         swaps_two_leaves,
+        hands_new_state_to_numpy,
+        fills_a_cache,
     ],
 )
 def test_a_step_of_values_compiles(make_tail):
@@ -302,6 +321,52 @@ def test_auto_compiles_only_what_repays_it():
     short, _ = train(unchanged, "auto", epochs=1)
     assert (short.backend, "too short" in short.backend_reason) == ("eager", True)
     assert train(unchanged, "auto", epochs=40)[0].backend == "native"
+
+
+def test_auto_does_not_compile_a_new_step_for_every_epoch():
+    def make_tail():
+        return lambda self, h: sum(h / (i + 1) for i in range(len(epochs) + 1))
+
+    epochs = []
+    history, _ = train(
+        make_tail, "auto", epochs=25, batch_size=1, callback=lambda e, _: epochs.append(e)
+    )
+    assert "changes too often" in history.backend_reason
+
+
+def test_holding_a_weights_data_does_not_stop_compilation():
+    model = Custom(unchanged())
+    held = [model.layer.weight.data]
+    history = tg.fit(
+        model, X, Y, epochs=3, backend="native",
+        callback=lambda epoch, _: held.append(model.layer.weight.data),
+    )  # fmt: skip
+    assert history.backend == "native"
+    assert len({array.tobytes() for array in held}) == 4
+
+
+def test_ctrl_c_is_heard_while_machine_code_calls_numpy():
+    for delay in (0.2, 0.23, 0.27):
+        timer = threading.Timer(delay, _thread.interrupt_main)
+        with pytest.raises(KeyboardInterrupt):
+            model = nn.Sequential(nn.MLP([3, 300, 300, 3]), lambda h: h.cumsum(1))
+            tg.fit(model, X, Y, epochs=2, backend="native")
+            timer.start()
+            tg.fit(model, X, Y, epochs=20_000, backend="native")
+
+
+def test_ctrl_c_between_two_writes_leaves_no_leaf_behind(monkeypatch):
+    leaves, writes = [Value(0.0) for _ in range(3)], itertools.count()
+
+    def overwrite(leaf, array):
+        if next(writes) == 1:
+            raise KeyboardInterrupt
+        leaf.assign(array)
+
+    monkeypatch.setattr(commit, "overwrite", overwrite)
+    with pytest.raises(KeyboardInterrupt):
+        commit.commit([(leaf, 1.0) for leaf in leaves])
+    assert [leaf.item() for leaf in leaves] == [1, 1, 1]
 
 
 def test_detect_anomaly_sees_inside_fit():

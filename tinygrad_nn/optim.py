@@ -56,6 +56,8 @@ class Optimizer:
 
     def state(self) -> list[dict[str, Value]]:
         """The leaves that hold each parameter's state, made or recast where need be."""
+        while len(self._state) < len(self.params):  # some were appended
+            self._state.append({})
         if not (slots := self.slots()):
             return self._state
         for parameter, kept in zip(self.params, self._state, strict=True):
@@ -89,7 +91,9 @@ class Optimizer:
             if weight.dtype is not dtype:
                 rate = read(self.rate).astype(dtype := weight.dtype)
             state = {name: read_state(leaf) for name, leaf in kept.items()} if kept else {}
-            write(parameter, self.update(weight, read(parameter._grad), rate, state))
+            new = self.update(weight, read(parameter._grad), rate, state)
+            # A setting that is a NumPy float64 would otherwise widen float32 weights.
+            write(parameter, new if new.dtype is dtype else new.astype(dtype))
             for name in kept:
                 write(kept[name], state[name])
 

@@ -5,7 +5,7 @@ Wide layers want vectors along their units; narrow layers and images want them a
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from .fuse import Kernel
@@ -16,6 +16,8 @@ from .tiling import HANDOVER, MOVING, SURELY_SHARED, Tiling, array_axis, best_ti
 from .trace import LEAF
 
 _ROUNDS = 3
+# An array with more users, as in a recurrence, gets few tries a round: all would take n² time.
+_MANY_USERS, _FEW_TRIES = 100, 4
 
 Move = dict[Node, int | None]  # array -> its minor axis
 
@@ -139,8 +141,13 @@ class Arrangement:
         cycles = self._cycles
         for _ in range(_ROUNDS):
             improved = False
+            tries: Counter[Node] = Counter()
             for move in moves:
                 before = {array: minors[array] for array in move if minors[array] != move[array]}
+                popular = [array for array in before if len(self._users[array]) > _MANY_USERS]
+                if any(tries[array] >= _FEW_TRIES for array in popular):
+                    continue
+                tries.update(popular)
                 touched = dict.fromkeys(k for array in before for k in self._users[array])
                 cost = sum(map(cycles, touched))
                 minors.update(move)

@@ -55,11 +55,13 @@ def lower(trace: Trace, columns: Sequence[Column], exact: bool) -> Lowered:
             leaves.append(nodes[-1])
 
     # Copies, so that each output is computed by the step and belongs to it alone.
+    # An update may live in its leaf, where NumPy, which sees only the workspace, would miss it.
     updates: dict[Node, Node] = {}
+    handed_out = {x for node in graph.nodes if node.kind == "call" for x in node.inputs}
     for place, number in trace.updates:
         new = nodes[number]
         if new.size:
-            own = new.kind in ("map", "reduce") and new not in updates
+            own = new.kind in ("map", "reduce") and new not in updates and new not in handed_out
             updates[new if own else graph.copy(new, place)] = leaves[place]
     result = graph.reshape(graph.cast(nodes[trace.result], FLOAT64), ())
     return Lowered(graph, graph.copy(result, "result"), updates)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import nullcontext
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ..engine.arrays import FLOAT64, Array, all_finite
-from ..engine.value import Value, overwrite, peek
+from ..engine.value import Value, peek
 from .batches import Batches
+from .commit import commit
 from .jit import address_of, host, runtime
 from .layout import Layout, aligned_bytes, array_in
 from .lower import Column
@@ -41,7 +43,7 @@ class Routine:
 
     def __init__(self, machine: Machine, trace: Trace, columns: Sequence[Array]) -> None:
         self.trace = trace
-        self._columns = list(map(_readable, columns))
+        self._given, self._columns = columns, list(map(_readable, columns))
         shapes = [Column(c.dtype, tuple(s // c.itemsize for s in c.strides)) for c in self._columns]
         settled = [slot.layout if slot else None for slot in map(machine.slot, trace.leaves)]
         self.program = program = compile_step(trace, shapes, settled, machine.target, machine.exact)
@@ -72,8 +74,16 @@ class Routine:
             arrays = {
                 n: list(map(self._array, regions)) for n, regions in self.program.calls.items()
             }
-            self._callback = _numpy_callback(trace, arrays, self.table, self.interruptions)
+            calls = _numpy_calls(trace, arrays, self.table, self.interruptions)
+            next(calls)
+            self._callback = _CALLBACK(calls.send)
             self.table[CALLBACK] = address_of(self._callback)
+
+    def reread_data(self) -> None:
+        """Bring up to date the copies of columns that machine code cannot read as they are."""
+        for given, column in zip(self._given, self._columns, strict=True):
+            if column is not given:
+                column[...] = given
 
     def _array(self, region: Region) -> Array:
         return array_in(self._work, *region)
@@ -85,23 +95,30 @@ def _readable(column: Array) -> Array:
     return column.astype(FLOAT64 if column.dtype.kind == "f" else column.dtype.newbyteorder("="))
 
 
-def _numpy_callback(
+def _numpy_calls(
     trace: Trace, arrays: dict[int, list[Array]], table: Array, interruptions: list[BaseException]
-) -> Any:
-    def call(entry: int) -> None:
+) -> Generator[None, int, None]:
+    """Runs each entry that it is sent.
+
+    A function would hear Ctrl-C on entry, ahead of any `try`, and ctypes would then drop it.
+    """
+    while True:
         try:
-            op, params = trace.calls[entry]
-            *inputs, out = arrays[entry]
-            result = op.forward(*inputs, **params)
-            if result.shape == out.shape:
-                out[...] = result
-                table[FAILED] = 0
-        except Exception:  # the step will run again eagerly, and raise it there
-            pass
+            while True:
+                entry = yield
+                op, params = trace.calls[entry]
+                *inputs, out = arrays[entry]
+                try:
+                    result = op.forward(*inputs, **params)
+                except Exception:  # the step will run again eagerly, and raise it there
+                    continue
+                if result.shape == out.shape:
+                    out[...] = result
+                    table[FAILED] = 0
+        except GeneratorExit:
+            return
         except BaseException as interruption:
             interruptions.append(interruption)
-
-    return _CALLBACK(call)
 
 
 class Machine:
@@ -109,7 +126,8 @@ class Machine:
 
     def __init__(self, exact: bool) -> None:
         self.target, self.exact = host(), exact
-        self._slots: dict[Value, _Slot] = {}
+        # Routines own the slots, so a leaf that a callback has replaced is let go.
+        self._slots: WeakValueDictionary[Value, _Slot] = WeakValueDictionary()
         self._loop = runtime("epochs")  # held: two threads may each have made one
         self._run = _RUN(self._loop.address("run"))
         self.seconds = 0.0  # that the last run spent in machine code
@@ -121,8 +139,8 @@ class Machine:
         return slot if fits else None
 
     def add(self, leaf: Value, layout: Layout) -> _Slot:
-        self._slots[leaf] = self.slot(leaf) or _Slot(leaf, layout)
-        return self._slots[leaf]
+        slot = self._slots[leaf] = self.slot(leaf) or _Slot(leaf, layout)
+        return slot
 
     def run(
         self,
@@ -173,15 +191,7 @@ class Machine:
         if taken < 0 or not all(all_finite(a) for s, a in arrays.items() if s.leaf in finite):
             totals[epoch], totals[epoch + 1 :] = before, 0
             return 0
-        try:
-            _commit(arrays)
-        except BaseException:  # Ctrl-C must not leave half of the leaves a step behind
-            _commit(arrays)
-            raise
+        for slot, array in arrays.items():
+            slot.holds = array if array.ndim else array[()]
+        commit([(slot.leaf, slot.holds) for slot in arrays])
         return taken
-
-
-def _commit(arrays: dict[_Slot, Array]) -> None:
-    for slot, array in arrays.items():
-        slot.holds = array if array.ndim else array[()]
-        overwrite(slot.leaf, slot.holds)

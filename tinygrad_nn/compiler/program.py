@@ -6,6 +6,7 @@ numbers. The step returns its result, or NaN if an index check or a call to NumP
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -56,6 +57,12 @@ class Program(NamedTuple):
 
 _cache: OrderedDict[Any, Program] = OrderedDict()
 _compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child could never get a lock that another thread held
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 
 def compile_step(

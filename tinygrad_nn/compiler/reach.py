@@ -6,6 +6,7 @@ import dis
 import operator
 import random
 import sys
+import threading
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -29,29 +30,40 @@ _PLAIN = (type(None), bool, int, str, bytes)
 _LONG = 1000  # entries; a longer container is data, and only its own entries are watched
 _ARRAY_SAMPLE = 1 << 18  # elements
 _MOST_OBJECTS = 5000  # the nearest ones
+_NUMPY_GENERATOR = "the global generator of np.random"
 
 # (holder's path, step to the member), joined only when something has to be named.
 Path = tuple[Any, str]
 
 
 class Fingerprint:
-    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
-        state = _state_mark(np.random.get_state(legacy=False))
-        self._marks: list[tuple[Path, Any]] = [((None, "the global generator of np.random"), state)]
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._marks: list[tuple[Path, Any]] = []
+        self.elements = 0  # of arrays, that were looked at
         self._seen: dict[int, Any] = {}  # holds each object, so that no other takes its id
-        pending: deque[tuple[Path, Any]] = deque(((None, k), root) for k, root in roots)
+        pending: deque[tuple[Path, Any]] = deque(
+            ((None, str(getattr(root, "__name__", type(root).__name__))), root) for root in roots
+        )
+        # In a pool of threads the others draw from it too; there it counts only where it is named.
+        if threading.current_thread() is threading.main_thread():
+            pending.appendleft(((None, _NUMPY_GENERATOR), _numpy_generator()))
         while pending:
             path, thing = pending.popleft()
             if isinstance(thing, _PLAIN):
                 self._marks.append((path, thing))
             elif isinstance(thing, float | np.generic):
                 self._marks.append((path, repr(thing)))
+            elif isinstance(thing, Value):  # thousands of scalars must not crowd out the rest
+                self._marks.append((path, (thing.serial, thing._tracked)))
             elif id(thing) in self._seen or len(self._seen) > _MOST_OBJECTS:
                 self._marks.append((path, id(thing)))
             else:
                 self._seen[id(thing)] = thing
                 self._marks.append((path, _mark(thing)))
                 pending.extend(((path, step), member) for step, member in _members(thing))
+                if isinstance(thing, np.ndarray):
+                    self.elements += min(thing.size, _ARRAY_SAMPLE)
+        self.objects = len(self._marks)
 
     def change(self, later: Fingerprint) -> str | None:
         """The name of the first thing that differs."""
@@ -59,6 +71,10 @@ class Fingerprint:
             if mark != later_mark:
                 return _name(path)
         return None
+
+
+def _numpy_generator() -> Any:
+    return getattr(np.random.random, "__self__", None)
 
 
 def _name(path: Path | None) -> str:
@@ -79,8 +95,6 @@ def _state_mark(state: Any) -> Any:
 
 def _mark(thing: Any) -> Any:
     """What can change about an object itself, apart from its members."""
-    if isinstance(thing, Value):
-        return id(thing), thing._tracked
     if isinstance(thing, np.ndarray):
         sample = thing.flat[:: thing.size // _ARRAY_SAMPLE + 1]
         return thing.shape, zlib.crc32(sample.tobytes())
@@ -101,12 +115,12 @@ def _mark(thing: Any) -> Any:
 
 
 def _members(thing: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(thing, Value | np.ndarray | ModuleType):
+    if isinstance(thing, np.ndarray | ModuleType):
         return
     if isinstance(thing, dict | list | tuple | set | deque):
         if len(thing) <= _LONG:
             entries = thing.items() if isinstance(thing, dict) else enumerate(thing)
-            yield from [(f"[{key!r}]", entry) for key, entry in entries]
+            yield from [(f"[{k!r}]" if isinstance(k, _PLAIN) else "[...]", e) for k, e in entries]
     elif isinstance(thing, FunctionType):
         yield from _variables(thing)
     elif isinstance(thing, MethodType | BuiltinMethodType | staticmethod | classmethod | property):
@@ -175,6 +189,8 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     # Only where it is named: other threads, such as Dask's, draw from it all the time.
     if "random" in attributes or any(function.__globals__.get(n) is random for n in variables):
         yield "the global generator of random", random.random
+    if "random" in attributes:
+        yield _NUMPY_GENERATOR, _numpy_generator()
     for name in variables:
         yield name, (found := function.__globals__.get(name))
         if isinstance(found, ModuleType) and not _is_library(found.__name__):

@@ -10,7 +10,9 @@ import numpy as np
 from ..engine.callers import user_line
 from ..engine.context import Observer
 from ..engine.op import Op
-from ..engine.value import Value, next_serial, overwrite, peek
+from ..engine.ops.elementwise import IDENTITY
+from ..engine.value import Value, next_serial, peek
+from .commit import commit
 
 BATCH, LEAF, CONSTANT = "<batch>", "<leaf>", "<constant>"
 
@@ -65,7 +67,9 @@ class Trace(Observer):
         sources = tuple(map(self._entry, inputs, arrays))
         array = peek(result)
         varies = op.family == "opaque" or not self._varying.isdisjoint(sources)
-        if varies or op.family == "view":  # a broadcast constant should stay small
+        if op is IDENTITY:  # there are more of these while a user holds a leaf's `.data`
+            entry = sources[0]
+        elif varies or op.family == "view":  # a broadcast constant should stay small
             entry = self._add(op.name, array, sources, repr(params) if params else "")
             self.calls[entry] = op, params
             if varies:
@@ -104,8 +108,7 @@ class Trace(Observer):
 
     def undo(self) -> None:
         """Give the leaves back what they held before the step."""
-        for leaf, array in self._originals.items():
-            overwrite(leaf, array)
+        commit(self._originals.items())
         self._originals.clear()
 
     def difference(self, other: Trace) -> str | None:

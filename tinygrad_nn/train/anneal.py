@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..compiler.commit import commit
 from ..engine.arrays import FLOAT64, Array
 from ..engine.context import using
 from ..engine.ops.elementwise import where
 from ..engine.random import Generator
-from ..engine.value import Value, constant, overwrite, peek
+from ..engine.value import Value, constant, peek
 from ..nn.linear import check_size
 from ..nn.module import Module
 from .data import Shuffler
 from .progress import Progress
 from .runner import Runner
-from .task import Task
+from .task import Holdings, Task
 
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
 
@@ -79,17 +80,14 @@ def anneal(
         walk = _Walk(objective, _checked_params(params), float(step_size), patience, generator)
         # To the runner, each step is an epoch of one row with no columns.
         task = Task(walk.step, [], np.arange(1), 1, FLOAT64, walk.temperature, "objective")
-        runner = Runner(
-            backend, walk.leaves, weights=walk.params, user_code=[objective], steps=steps
-        )
+        runner = Runner(backend, walk.holdings, steps=steps)
         bar = Progress(steps, progress)
         try:
             orders = Shuffler(task.rows, None).orders(0, steps)
             losses = runner.run(task, orders, temperatures, report=bar.show)
             bar.show(steps, walk.best_loss.item())
         finally:
-            for parameter, best in zip(walk.params, walk.best, strict=True):
-                overwrite(parameter, peek(best))
+            commit(list(zip(walk.params, map(peek, walk.best), strict=True)))
             bar.close()
     return Annealing(
         walk.best_loss.item(),
@@ -120,9 +118,10 @@ class _Walk:
         self.loss, self.best_loss = constant(start), constant(start)
         self.temperature, self.accepted_worse, self._flat = map(constant, np.zeros(3))
 
-    def leaves(self) -> list[Value]:
+    def holdings(self) -> Holdings:
         counters = [self.loss, self.best_loss, self.accepted_worse, self._flat]
-        return [*self.params, *self.best, *counters, self._generator.position]
+        leaves = [*self.params, *self.best, *counters, self._generator.position]
+        return Holdings(leaves, self.params, [self._objective])
 
     def step(self) -> Value:
         before = [parameter.detach() for parameter in self.params]

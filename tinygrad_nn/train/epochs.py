@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..compiler.commit import commit
 from ..engine.arrays import Array
 from ..engine.backward import gradients_of
-from ..engine.value import Value, overwrite, peek
+from ..engine.value import Value, peek
 from ..optim import Optimizer
 from .data import Shuffler
 from .history import History
@@ -52,11 +53,11 @@ class Epochs:
     target_loss: float | None = None
     scoring: Callable[[], Task] | None = None  # its mean after each epoch is the validation loss
     until: Callable[[History], bool] | None = None
-    patience: float | None = None
+    patience: float | None = None  # with it, the runner's leaves end as in the best epoch
     min_delta: float = 0.0
-    kept: Sequence[Value] = ()  # with patience, these leaves end as in the best epoch
     callback: Callable[[int, History], Any] | None = None
     progress: bool | None = None
+    steps_taken: int = 0  # `history` learns of them only a block of epochs at a time
 
     def run(self) -> None:
         self._best_score, self._last_gain = math.inf, 0
@@ -69,9 +70,8 @@ class Epochs:
             while history.epochs < self.count and history.stopped == "epochs":
                 self._run_block(shuffler)
         finally:
+            commit(self._best)
             history.restored = bool(self._best)
-            for leaf, array in self._best:
-                overwrite(leaf, array)
             history.backend, history.backend_reason = self.runner.backend, self.runner.reason
             self._bar.close()
 
@@ -89,7 +89,7 @@ class Epochs:
             rates,
             first_epoch=first,
             stop_at=-math.inf if self.target_loss is None else self.target_loss,
-            report=lambda steps: self._bar.show(history.steps + steps),
+            report=self._report,
         )
         history.add_epochs(losses, rates[: len(losses)], self.training.steps)
         self._bar.show(history.steps, losses[-1])
@@ -103,6 +103,10 @@ class Epochs:
             history.stopped = "callback"
         if self.callback is not None:
             self._call_back(self.callback)
+
+    def _report(self, steps: int) -> None:
+        self.steps_taken = self.history.steps + steps
+        self._bar.show(self.steps_taken)
 
     def _rates(self, first: int, count: int) -> Array:
         if self.schedule is None:
@@ -127,17 +131,18 @@ class Epochs:
             history.stopped = "early_stopping"
         if score < self._best_score:
             self._best_score = score
-            self._best = [(leaf, peek(leaf)) for leaf in self.kept]
+            self._best = [(leaf, peek(leaf)) for leaf in self.runner.leaves]
 
     def _call_back(self, callback: Callable[[int, History], Any]) -> None:
         history = self.history
         history.backend, history.backend_reason = self.runner.backend, self.runner.reason
-        rate = history.optimizer.lr
+        optimizer, rate = history.optimizer, history.optimizer.lr
         answer = callback(history.epochs - 1, history)
-        if self.schedule is not None and history.optimizer.lr != rate:
+        if self.schedule is not None and optimizer.lr != rate:
             raise ValueError(
                 "the callback set the learning rate, and so does the schedule; use one"
             )
         if isinstance(answer, bool | np.bool_ | Value) and answer and history.stopped == "epochs":
             history.stopped = "callback"
         self.runner.distrust()
+        self.training.dial = history.optimizer.rate  # it may be another optimizer

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from ..engine.context import using
+from ..compiler.commit import commit
+from ..engine.context import thread, using
 from ..engine.random import Generator, new_seed
-from ..engine.value import Value, overwrite, peek
+from ..engine.value import Value, peek
 from ..nn.linear import check_size
 from ..nn.losses import squared_error
 from ..nn.module import Module
@@ -22,7 +23,7 @@ from .epochs import Epochs, descend
 from .history import History
 from .objective import BatchLoss, Loss
 from .runner import CompileError, Runner
-from .task import Task
+from .task import Holdings, Task
 
 _DEFAULT_STEPS = 5000
 _DEFAULT_LEAST_EPOCHS = 10
@@ -64,7 +65,8 @@ def fit(
     each epoch; True stops. So does `until(history)`, which must change nothing and so costs less.
     `backend` is "auto", "native" or "eager".
     """
-    optimizer = _checked_optimizer(model, optimizer)
+    history = History(_checked_optimizer(model, optimizer))
+    default_optimizer = history.optimizer if optimizer is None else None
     if not callable(loss):
         raise TypeError(f"loss is a function such as nn.cross_entropy, not {loss!r}")
     if patience is not None and check_size(patience, "patience") and validation is None:
@@ -83,31 +85,28 @@ def fit(
     batch_loss = BatchLoss(model, loss, table)
     parameters: list[Value] = []
 
-    def leaves() -> list[Value]:
-        parameters[:] = model.parameters()
-        moments = [leaf for kept in optimizer.state() for leaf in kept.values()]
-        own = [leaf for _, leaf in model.named_leaves()]
-        return list(dict.fromkeys([*own, *optimizer.params, *moments, generator.position]))
+    def survey() -> Holdings:
+        named, current = model.named_leaves(), _checked_type(history.optimizer)
+        parameters[:] = [leaf for _, leaf in named if leaf.requires_grad]
+        if current is default_optimizer:  # it also trains what a callback adds or thaws
+            current.params = list(dict.fromkeys([*current.params, *parameters]))
+        moments = [leaf for kept in current.state() for leaf in kept.values()]
+        leaves = [*(leaf for _, leaf in named), *current.params, *moments, generator.position]
+        user_code = [model, loss, regularizer, current]
+        return Holdings(list(dict.fromkeys(leaves)), current.params, user_code)
 
     def step(*batch: Value) -> Value:
         error = batch_loss(*batch)
-        descend(error if regularizer is None else regularizer(error, list(parameters)), optimizer)
+        objective = error if regularizer is None else regularizer(error, list(parameters))
+        descend(objective, history.optimizer)
         return error
 
     def scoring(part: Table, score: BatchLoss, name: str) -> Task:
         chunk = max(size, min(chunk_rows(part.columns), _SCORED_ELEMENTS // batch_loss.widest))
         return Task(_evaluating(score), part.columns, part.rows, chunk, dtype, name=name)
 
-    training = Task(step, table.columns, table.rows, size, dtype, dial=optimizer.rate)
-    runner = Runner(
-        backend,
-        leaves,
-        weights=optimizer.params,
-        user_code=[model, loss, regularizer, optimizer],
-        steps=epochs * training.steps,
-        steps_between_checks=None if callback is None else training.steps,
-    )
-    history = History(optimizer)
+    training = Task(step, table.columns, table.rows, size, dtype, dial=history.optimizer.rate)
+    runner = Runner(backend, survey, steps=epochs * training.steps, rechecked=callback is not None)
     loop = Epochs(
         runner,
         training,
@@ -119,25 +118,32 @@ def fit(
         until=until,
         patience=patience,
         min_delta=min_delta,
-        kept=leaves(),
         callback=callback,
         progress=progress,
     )
-    with _training_mode(model), using(generator=generator, recording=True, evaluating=False):
+    # Naming the observer puts it back, even if Ctrl-C strikes just as a trace begins or ends.
+    settings = {"recording": True, "evaluating": False, "observer": thread.context.observer}
+    with _training_mode(model), using(generator=generator, **settings):
         if held_out is not None:
             score = BatchLoss(model, loss, held_out)
             loop.scoring = partial(scoring, held_out, score, "validation loss")
-        start = [(leaf, peek(leaf)) for leaf in loop.kept]
+        start = [(leaf, peek(leaf)) for leaf in runner.leaves]
         try:
             loop.run()
-        except (ValueError, IndexError, CompileError):
+        except (ValueError, IndexError, CompileError) as error:
             # Bad input, such as an index out of range, that only the first epoch could reveal.
-            if not (history.epochs if held_out is None else history.val_loss):
-                for leaf, array in start:
-                    overwrite(leaf, array)
+            if held_out is not None:
+                at_outset = not history.val_loss
+            elif isinstance(error, CompileError):
+                at_outset = not history.epochs
+            else:
+                at_outset = loop.steps_taken < training.steps
+            if at_outset:
+                commit(start)
+                loop.steps_taken = 0
             raise
         finally:
-            if history.epochs:
+            if loop.steps_taken:
                 model.columns = column_names(X) or model.columns
         final = scoring(table, batch_loss, "final loss")
         history.final_loss = runner.mean(final, max(history.epochs - 1, 0), once=True)
@@ -151,10 +157,14 @@ def _checked_optimizer(model: Module, optimizer: Optimizer | None) -> Optimizer:
         raise ValueError("the model has no parameters that track gradients")
     if optimizer is None:
         return Adam(parameters, _DEFAULT_RATE)
+    if set(parameters).isdisjoint(_checked_type(optimizer).params):
+        raise ValueError("the optimizer holds none of the model's parameters")
+    return optimizer
+
+
+def _checked_type(optimizer: Any) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer is, say, optim.SGD(model.parameters(), 0.1), not {optimizer!r}")
-    if set(parameters).isdisjoint(optimizer.params):
-        raise ValueError("the optimizer holds none of the model's parameters")
     return optimizer
 
 

@@ -54,7 +54,7 @@ class NativeTask:
             return int(step == whole and last in self._trusted)
         return most if not last or last in self._trusted else min(most, whole - step)
 
-    def accept(self, trace: Trace, size: int, fixed_batch: bool, seconds: float) -> str | None:
+    def accept(self, trace: Trace, size: int, seconds: float) -> str | None:
         """Take a trace of a batch of `size` rows, which took `seconds`, or say what is wrong."""
         routine = self._routines.get(size)
         if routine is not None:
@@ -62,12 +62,14 @@ class NativeTask:
             if size not in self._user_code_ran and difference is not None:
                 return difference
             self._proven = difference is None and (self._proven or size not in self._user_code_ran)
-        self._user_code_ran.discard(size)
         if routine is not None and routine.fits(trace):
             routine.retraced(trace)
+            if size in self._user_code_ran:
+                routine.reread_data()
         else:
-            columns = () if fixed_batch else self._task.columns
+            columns = () if self._task.has_fixed_batch else self._task.columns
             self._routines[size] = Routine(self._machine, trace, columns)
+        self._user_code_ran.discard(size)
         if self._proven:
             self._trusted.add(size)
             seconds += _BLAS_LINGERS * (self._routines[size].program.shared_cycles > 0)
@@ -78,14 +80,15 @@ class NativeTask:
         """Run for one slice of time; return the steps tried, and those taken (0 on failure)."""
         task, threads, seconds = self._task, 1, self._slice
         whole, last = divmod(len(task.rows), task.batch_size)
-        if self._routines[task.batch_size].program.shared_cycles * most > _WORTH_A_TEAM:
+        step = first % task.steps
+        leading = task.batch_size if step < whole or most > 1 else last
+        if self._routines[leading].program.shared_cycles * most > _WORTH_A_TEAM:
             self._crew = crew = self._crew or Crew()
             threads, is_trial = crew.choose()
             seconds = _TRIAL if is_trial else seconds
         else:
             crew = None
         count = max(1, min(most, int(seconds / self._seconds_a_step)))
-        step = first % task.steps
         sizes = [task.batch_size] if step < whole or count > 1 else []
         if last and step + count > whole:
             sizes.append(last)
@@ -93,7 +96,7 @@ class NativeTask:
         started, machine = time.perf_counter(), self._machine
         routines = [self._routines[size] for size in sizes]
         taken = machine.run(routines, batches, first, count, self._finite, threads)
-        if taken:
+        if taken and (step < whole or taken > 1):  # a short batch says nothing of the pace
             self._seconds_a_step = machine.seconds / taken
             overhead = time.perf_counter() - started - machine.seconds
             self._slice = min(max(_SLICE, 50 * overhead), _LONGEST_SLICE)

@@ -22,7 +22,7 @@ from .data import checked_table
 from .epochs import Epochs, descend
 from .history import History
 from .runner import Runner
-from .task import Task
+from .task import Holdings, Task
 
 _RULES = ("online", "batch", "reward_punishment")
 _POCKET_ROWS = 64  # scored at once; few enough to stay in the cache
@@ -94,9 +94,7 @@ def fit_perceptron(
     training = Task(step, columns, rows, size, dtype, dial=optimizer.rate)
     runner = Runner(
         backend,
-        lambda: [leaf for _, leaf in model.named_leaves()],
-        weights=optimizer.params,
-        user_code=[model],
+        lambda: Holdings(optimizer.params, optimizer.params, [model]),
         steps=epochs * training.steps,
         exact=True,  # a last bit decides a tie, and with it the rest of the run
     )
@@ -113,12 +111,12 @@ def fit_perceptron(
     )
     if pocket:
         loop.scoring = lambda: Task(weigh_mistakes, columns, rows, _POCKET_ROWS, dtype)
-        loop.patience, loop.kept = math.inf, optimizer.params
+        loop.patience = math.inf
     try:
         with using(recording=True):
             loop.run()
     finally:
-        if history.epochs:
+        if loop.steps_taken:
             model.columns = column_names(X)
             model.negative_label.assign(negative_label)
     return PerceptronHistory(

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..compiler.batches import Batches
+from ..compiler.commit import commit
 from ..engine.arrays import Array, all_finite
 from ..engine.context import thread, using
 from ..engine.value import Value, overwrite, peek
 from .history import DivergenceError
-from .task import Task
+from .payoff import Payoff
+from .task import Holdings, Task
 
 if TYPE_CHECKING:
     from ..compiler.machine import Machine
     from ..compiler.trace import Trace
     from .native import NativeTask
 
-_FEWEST_STEPS = 40  # for which a trace, at the price of a few steps, is worth a look
-_FEWEST_CHUNKS = 8  # the same, in a pass that is made once
-_MANY_ELEMENTS = 1 << 22  # in a batch whose arithmetic dwarfs that price
-_FIXED_BATCH_BYTES = 1 << 22
+_FEWEST_CHUNKS = 8  # for which a pass that is made once is worth a trace
+_MOST_MISHAPS = 3  # steps that may fail in machine code alone, as on the brink of overflow
 _LONGEST_STEP = 50_000  # operations
 
 
@@ -42,34 +43,33 @@ class Runner:
     def __init__(
         self,
         backend: str,
-        leaves: Callable[[], Sequence[Value]],
+        survey: Callable[[], Holdings],
         *,
-        weights: Sequence[Value],
-        user_code: Sequence[Any],
         steps: int,
-        steps_between_checks: int | None = None,
+        rechecked: bool = False,
         exact: bool = False,
     ) -> None:
-        """`leaves()` lists what a failed step must restore; `weights` must stay finite.
-
-        `user_code` is what the steps call into. `exact` asks for NumPy's rounding, bit for bit.
-        """
+        """`rechecked` if user code runs after each epoch. `exact` asks for NumPy's rounding."""
         if backend not in ("auto", "native", "eager"):
             raise ValueError(f'backend is "auto", "native" or "eager", not {backend!r}')
         self.backend, self.reason = "eager", "no step was taken"
         self._asked, self._exact = backend, exact
-        self._find_leaves, self._leaves, self._weights = leaves, leaves(), dict.fromkeys(weights)
-        self._user_code = [(_name(code), code) for code in user_code]
-        self._steps, self._between_checks = steps, steps_between_checks or steps
+        self._survey, self._steps, self._rechecked = survey, steps, rechecked
+        self._weights: dict[Value, None] = {}
         self._main: Task | None = None
         self._machine: Machine | None = None
         self._native: dict[Task, NativeTask] = {}
         self._eager: set[Task] = set()
-        self._unweighed: dict[Task, int] = {}  # steps to set against the cost of compiling
+        self._payoffs: dict[Task, Payoff] = {}  # of the tasks that compile only if it pays
+        self._traced: set[tuple[Task, int]] = set()  # with each size of batch
+        self._mishaps: Counter[Task] = Counter()
+        self.distrust()
 
     def distrust(self) -> None:
         """User code has run, and may have changed what the steps do."""
-        self._leaves = self._find_leaves()
+        self.leaves, weights, self._user_code = self._survey()
+        self._weights.clear()  # native tasks share it
+        self._weights.update(dict.fromkeys(weights))
         for native in self._native.values():
             native.distrust()
 
@@ -78,8 +78,16 @@ class Runner:
         if once and (self._main is None or task.steps < _FEWEST_CHUNKS):
             self._eager.add(task)
         elif once:
-            self._unweighed[task] = task.steps
-        return float(self.run(task, task.rows[None], np.zeros(1), first_epoch=epoch)[0])
+            self._payoffs[task] = Payoff(task, task.steps)
+        try:
+            return float(self.run(task, task.rows[None], np.zeros(1), first_epoch=epoch)[0])
+        except (ValueError, IndexError):
+            if self._main is None or task.batch_size <= self._main.batch_size:
+                raise
+        # The model may be written for batches no larger than those that it trains on.
+        self._native.pop(task, None)
+        task.set_batch_size(self._main.batch_size)
+        return self.mean(task, epoch, once=once)
 
     def run(
         self,
@@ -91,11 +99,14 @@ class Runner:
         stop_at: float = -math.inf,
         report: Callable[[int], None] | None = None,
     ) -> Array:
-        """An epoch for each order of rows, or until one's mean loss is at most `stop_at`."""
+        """An epoch for each order of rows, or until one's mean loss is at most `stop_at`.
+
+        A step that turns the task's dial ends the run with its epoch: later settings are stale.
+        """
         if self._main is None and task not in self._eager:
             self._main = task
             if self._asked == "auto":
-                self._unweighed[task] = self._steps
+                self._payoffs[task] = Payoff(task, self._steps, self._rechecked)
             if (reason := self._reason_not_to_trace(task)) is not None:
                 self._give_up(task, reason)
         totals = np.zeros(len(orders))
@@ -106,12 +117,17 @@ class Runner:
                 done += self._advance(task, batches, done, end - done, first_epoch)
                 if report is not None:
                     report(done)
-                if done % task.steps == 0 and totals[done // task.steps - 1] / rows <= stop_at:
+                epochs, step = divmod(done, task.steps)
+                if step == 0 and (
+                    totals[epochs - 1] / rows <= stop_at or self._turned(task, settings[epochs - 1])
+                ):
                     break
-        epochs = done // task.steps
-        if task.dial is not None:
+        if task.dial is not None and task not in self._eager:
             overwrite(task.dial, settings[epochs - 1])
         return totals[:epochs] / rows
+
+    def _turned(self, task: Task, setting: float) -> bool:
+        return task.dial is not None and task in self._eager and peek(task.dial) != setting
 
     def _advance(self, task: Task, batches: Batches, first: int, most: int, epoch: int) -> int:
         """Take at least one step, and return how many."""
@@ -133,7 +149,9 @@ class Runner:
                 return taken
             count = tried // 2
         self._step_eagerly(task, batches, first, epoch)  # raises the error, in NumPy's words
-        self._give_up(task, "a step failed in machine code but not in NumPy")
+        self._mishaps[task] += 1
+        if self._mishaps[task] > _MOST_MISHAPS:
+            self._give_up(task, "steps failed in machine code but not in NumPy")
         return 1
 
     def _step_eagerly(
@@ -143,14 +161,14 @@ class Runner:
         epoch, step = divmod(number, task.steps)
         rows = batches.orders[epoch, step * task.batch_size :][: task.batch_size]
         batch = task.batch(rows)
-        if task.dial is not None:
+        if task.dial is not None and (step == 0 or task not in self._eager):
             overwrite(task.dial, batches.settings[epoch])
-        before = list(map(peek, self._leaves))
+        before = list(map(peek, self.leaves))
         try:
             if trace is None:
                 result = task.step(*batch)
             else:
-                with using(observer=(trace := trace(batch, fixed_batch=_has_fixed_batch(task)))):
+                with using(observer=(trace := trace(batch, fixed_batch=task.has_fixed_batch))):
                     result = task.step(*batch)
                 trace.finish(result)
             loss = peek(result).item()
@@ -159,8 +177,7 @@ class Runner:
             if task is self._main and not all(all_finite(peek(w)) for w in self._weights):
                 raise _divergence("a weight became NaN or infinite", first_epoch + epoch)
         except BaseException:
-            for leaf, array in zip(self._leaves, before, strict=True):
-                overwrite(leaf, array)
+            commit(list(zip(self.leaves, before, strict=True)))
             raise
         batches.totals[epoch] += loss * len(rows)
         return trace
@@ -171,21 +188,29 @@ class Runner:
         from ..compiler.trace import Trace
 
         epoch, step = divmod(number, task.steps)
+        size = min(task.batch_size, len(task.rows) - step * task.batch_size)
+        is_first = (task, size) not in self._traced
+        self._traced.add((task, size))
         started = time.monotonic()
         total, before = batches.totals[epoch], Fingerprint(self._user_code)
         trace: Trace = self._step_eagerly(task, batches, number, first_epoch, Trace)
         obstacle = trace.escape
-        if obstacle is None and (changed := before.change(Fingerprint(self._user_code))):
-            obstacle = f"the step changes {changed}"
+        if obstacle is None and any(trace.leaves[i] is task.dial for i, _ in trace.updates):
+            obstacle = "the step sets the learning rate"
         if obstacle is None and len(trace.entries) > _LONGEST_STEP:
             obstacle = f"the step has more than {_LONGEST_STEP:,} operations"
-        if obstacle is None and _is_too_short(task, trace, self._unweighed.pop(task, math.inf)):
-            self._give_up(task, "the job is too short to repay compilation")
-            return False
+        if obstacle is None and (changed := before.change(Fingerprint(self._user_code))):
+            obstacle = f"the step changes {changed}"
+            if is_first:  # it may only have filled a cache; the next trace will tell
+                self.reason = obstacle if self.backend == "eager" else self.reason
+                self.distrust()
+                return False
+        if obstacle is None and task in self._payoffs:
+            obstacle = self._payoffs[task].objection(
+                trace, before, first_epoch * task.steps + number
+            )
         if obstacle is None:
-            size = min(task.batch_size, len(task.rows) - step * task.batch_size)
-            seconds = time.monotonic() - started
-            obstacle = self._native_task(task).accept(trace, size, _has_fixed_batch(task), seconds)
+            obstacle = self._native_task(task).accept(trace, size, time.monotonic() - started)
         if obstacle is not None:
             self._give_up(task, obstacle)
             return False
@@ -212,42 +237,17 @@ class Runner:
                 raise CompileError(f'backend="native" cannot run this step: {reason}')
             self.backend, self.reason = "eager", reason
             self._native.clear()
+        elif self._main in self._payoffs:  # user code now runs unwatched between its epochs
+            assert self._main is not None
+            self._payoffs[self._main] = Payoff(self._main, self._steps, rechecked=True)
+            self.distrust()
 
     def _reason_not_to_trace(self, task: Task) -> str | None:
         if self._asked == "eager":
             return 'backend="eager" was asked for'
         if thread.context.observer is not None:
             return "the step is being watched, as by detect_anomaly"
-        elements = task.batch_size * sum(column[0].size for column in task.columns)
-        if self._asked == "auto" and self._steps < _FEWEST_STEPS and elements < _MANY_ELEMENTS:
-            return "the job is too short to repay compilation"
-        if self._asked == "auto" and self._between_checks < min(self._steps, 16):
-            return "epochs are too short to repay tracing the step again after each callback"
-        return None
-
-
-def _is_too_short(task: Task, trace: Trace, steps: float) -> bool:
-    """From counts and never from the clock or the cache, so that a run repeats exactly.
-
-    The seconds were measured on one machine; only their ratios matter.
-    """
-    sizes = [math.prod(trace.entries[number].shape) for number in trace.calls]
-    scalars = sizes.count(1)
-    arrays = len(sizes) - scalars
-    eager_step = 35e-6 + 1e-6 * arrays + 0.55e-6 * scalars + 0.45e-9 * sum(sizes)
-    routines = 1.6 if len(task.rows) % task.batch_size else 1
-    compilation = 0.05 + routines * (1.1e-3 * arrays + 0.1e-3 * scalars)
-    return steps * eager_step < compilation
-
-
-def _name(code: Any) -> str:
-    return str(getattr(code, "__name__", type(code).__name__))
-
-
-def _has_fixed_batch(task: Task) -> bool:
-    """A small full batch is the same in every step, so it is laid out once, as a constant."""
-    row_bytes = sum(column[0].nbytes for column in task.columns)
-    return task.steps == 1 and row_bytes * len(task.rows) < _FIXED_BATCH_BYTES
+        return self._payoffs[task].objection_to_tracing() if task in self._payoffs else None
 
 
 def _divergence(what: str, epoch: int) -> DivergenceError:

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.arrays import Array
 from ..engine.value import Value
 from ..nn.rows import as_batch
+
+_FIXED_BATCH_BYTES = 1 << 22
+
+
+class Holdings(NamedTuple):
+    """What a job's steps work on, as things stand; a callback may change any of it."""
+
+    leaves: Sequence[Value]  # that a failed step must restore
+    weights: Sequence[Value]  # that must stay finite
+    user_code: Sequence[Any]  # that the steps call into
 
 
 @dataclass(eq=False)
@@ -26,8 +36,17 @@ class Task:
     name: str = "loss"
 
     def __post_init__(self) -> None:
-        self.batch_size = min(self.batch_size, len(self.rows))
+        self.set_batch_size(self.batch_size)
+
+    def set_batch_size(self, size: int) -> None:
+        self.batch_size = min(size, len(self.rows))
         self.steps = -(-len(self.rows) // self.batch_size)  # in one epoch
+
+    @property
+    def has_fixed_batch(self) -> bool:
+        """A small full batch is the same in every step, so it is laid out once, as a constant."""
+        row_bytes = sum(column[0].nbytes for column in self.columns)
+        return self.steps == 1 and row_bytes * len(self.rows) < _FIXED_BATCH_BYTES
 
     def batch(self, rows: Array) -> list[Value]:
         if len(rows) > 256 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
