@@ -109,6 +109,10 @@ def keeps_a_list():
     return lambda self, h: seen.append(1) or (h * 2 if len(seen) > 500 else h)
 
 
+def closes_over_a_weight(self, h):
+    return tg.primitive(lambda x: x + self.layer.bias, lambda g, out, x: g)(h)
+
+
 def draws_from(make):
     def make_tail():
         draw = make()
@@ -131,6 +135,7 @@ def advances(make):
         (lambda: lambda self, h: h * 2 if h.sum() > 2 else h, r"bool().*test_tracing.py"),
         (lambda: lambda self, h: h / (1 + abs(h).max().item()), r".item().*test_tracing.py"),
         (lambda: lambda self, h: h - h.data.mean(), ".data"),
+        (lambda: closes_over_a_weight, "the result of primitive"),
         (lambda: lambda self, h: h * self.layer.bias.data.max(), ".data"),
         (lambda: lambda self, h: h * float(h.detach().max()), "float()"),
         (lambda: lambda self, h: h * [1, 2, 3][h[0].argmax()], "an index"),
@@ -239,6 +244,8 @@ def fills_a_cache():
         lambda: lambda self, h: h + tg.one_hot(h.argmax(1), 3) + h.cumsum(1),
         lambda: lambda self, h: cube(h),
         lambda: uses_a_weight_twice,
+        lambda: lambda self, h: sum(h[:, i % 3 :][:, :1] * i for i in range(12)) * 0.01 + h,
+        lambda: lambda self, h: tg.seed(1) or h + tg.rand(3),
         swaps_two_leaves,
         hands_new_state_to_numpy,
         fills_a_cache,

@@ -94,6 +94,8 @@ def backpropagate(
     )
     gradients = {root: seed}
     picks: dict[Value, list[Value]] = {}  # the results of indexing each Value
+    # A tracer must see a gather's indices, which may differ in the next step.
+    merged = (SLICE, GATHER) if intercept is None else (SLICE,) * thread.context.tracing
     past_selection = False
     for node in reversed(order):
         if picks and node._tracked and (deferred := picks.get(node, [])[_FEW_PICKS:]):
@@ -104,7 +106,7 @@ def backpropagate(
         saved, params, rules = node._saved, node.params, op.rules
         guarded = op.singular or (past_selection and multiplies(op))
         past_selection = past_selection or op.selects
-        if (op is SLICE or op is GATHER) and intercept is None:
+        if op in merged:
             picks.setdefault(node.inputs[0], []).append(node)
             if len(picks[node.inputs[0]]) > _FEW_PICKS:
                 continue

@@ -62,7 +62,8 @@ def _run(function: Callable[..., Any], arrays: tuple[Any, ...], what: str) -> Ar
     views = [np.asarray(array).view() for array in arrays]
     for view in views:
         view.flags.writeable = False
-    result = real_array(peek(function(*(view[()] for view in views))), what)
+    result = function(*(view[()] for view in views))
+    result = real_array(result._expose(what) if isinstance(result, Value) else result, what)
     return result.astype(held_type(result.dtype) if result.dtype.kind == "f" else FLOAT64)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from .context import model_float_type, thread
 from .op import define
 from .ops.shape import Ints, as_ints
-from .value import Value, apply, constant, overwrite, peek
+from .value import Value, apply, constant, peek
 
 
 def _signed(word: int) -> int:
@@ -86,7 +86,7 @@ def generator() -> Generator:
 
 def seed(n: int) -> None:
     """Seed the default generator."""
-    overwrite(generator().position, _start(n))
+    generator().position.assign(_start(n))
 
 
 def new_seed() -> int:

@@ -30,7 +30,8 @@ def descend(objective: Value, optimizer: Optimizer) -> None:
     if not any(parameter in gradients for parameter in optimizer.params):
         raise ValueError(
             "no gradient reaches the optimizer's parameters: the loss does not depend on them, or "
-            "only through .data, .detach(), comparisons or step units (tg.anneal needs no gradient)"
+            "only through .data, .detach(), comparisons or step units; for those, "
+            "use tg.fit_perceptron or tg.anneal"
         )
     try:
         for parameter in optimizer.params:
