@@ -15,6 +15,8 @@ from .net import Net
 
 Result = dict[str, Any]
 
+_FEWEST_STEPS = 600
+
 
 @dataclass(frozen=True)
 class Job:
@@ -50,6 +52,8 @@ def _time(job: Job, way: Run | Rehearsed, seconds: float, repeats: int) -> Resul
     elif job.epochs:
         outcomes = [run(epochs) for _ in range(repeats)]
     else:
+        if rehearse is not run:  # a call of fit has a fixed cost, which large steps must spread too
+            epochs = max(epochs, math.ceil(_FEWEST_STEPS / steps))
         epochs, outcome = _fill(rehearse, epochs, seconds)
         outcomes = [outcome] if rehearse is run else []
         outcomes += [run(epochs) for _ in range(repeats - len(outcomes))]

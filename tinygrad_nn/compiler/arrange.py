@@ -78,8 +78,15 @@ class Arrangement:
         They are the large ones, and any that read their weights, which then stay in one cache.
         """
         large = set()
+        travels: dict[Node, bool] = {}  # some kernel cannot keep to one block of this weight
         for kernel in self._loops:
             moved = sum(a.size * a.dtype.itemsize for a in {*self._arrays[kernel]} if a.inputs)
+            for weight in self._weights & {*self._arrays[kernel]}:
+                if weight not in travels:
+                    travels[weight] = any(
+                        self._weight_axis(k)[0] is None for k in self._users[weight]
+                    )
+                moved += travels[weight] * weight.size * weight.dtype.itemsize
             if self.tiling(kernel).cycles > HANDOVER + MOVING * moved:
                 large.add(kernel)
         weights = {self.home(a.node) for k in large for a in k.accesses if a.writes} & self._weights

@@ -16,6 +16,11 @@ class Target(NamedTuple):
     features: str
     width: int  # of a vector, in bytes
     registers: int
+    unrolled: int = 130  # the most instructions to unroll a loop to
+
+    def in_brief(self) -> Target:
+        """For a step that seldom runs: half the code, and so half the time to compile it."""
+        return self._replace(registers=16, unrolled=24)
 
 
 @cache

@@ -13,7 +13,7 @@ from .jit import Target
 from .layout import Layout
 from .memory import Address, Position, shifted
 from .sums import Sums
-from .terms import UNROLLED, Point, Terms, code_size
+from .terms import Point, Terms, code_size
 from .tiling import Tiling, stride_along
 
 _SHARES = 8  # enough pieces of a nest to deal out evenly among threads
@@ -35,7 +35,7 @@ class Loops:
         self.step: dict[int | None, int] = dict.fromkeys(nest.outer, 1)
         if tiling.lane is not None:
             count = self.count[tiling.lane] = -(-nest.extents[tiling.lane] // tiling.width)
-            fitting = range(1, min(8, UNROLLED // self.epilogue_size) + 1)
+            fitting = range(1, min(8, target.unrolled // self.epilogue_size) + 1)
             unrolled = max((n for n in fitting if count % n == 0), default=1)
             self.step[tiling.lane] = tiling.vectors if self.reductions else unrolled
         self.step[tiling.row] = tiling.rows
@@ -127,7 +127,7 @@ class Loops:
 
         vectors = self.step[tiling.lane]
         size = tiling.rows * vectors
-        short = size <= 2 or size * self.epilogue_size <= UNROLLED
+        short = size <= 2 or size * self.epilogue_size <= self.target.unrolled
         if short and not repeated and len(self.reductions) <= 2:
             sums = [self._sums(terms, number, corner) for number in self.reductions]
             for i, point in enumerate(self._points(corner)):
@@ -138,7 +138,9 @@ class Loops:
         fetches = [self._parked(terms, number, corner) for number in self.reductions]
 
         def each(axis: int | None, body: Callable[[Vec | int], Any]) -> None:
-            unrolls = axis == tiling.lane and vectors * self.epilogue_size <= UNROLLED // 2
+            unrolls = (
+                axis == tiling.lane and vectors * self.epilogue_size <= self.target.unrolled // 2
+            )
             if self.step[axis] == 1 or (unrolls and axis not in repeated):
                 for i in range(self.step[axis]):
                     body(i)

@@ -41,12 +41,15 @@ class _Slot:
 class Routine:
     """A compiled step with its own workspace."""
 
-    def __init__(self, machine: Machine, trace: Trace, columns: Sequence[Array]) -> None:
+    def __init__(
+        self, machine: Machine, trace: Trace, columns: Sequence[Array], seldom: bool
+    ) -> None:
         self.trace = trace
         self._given, self._columns = columns, list(map(_readable, columns))
         shapes = [Column(c.dtype, tuple(s // c.itemsize for s in c.strides)) for c in self._columns]
         settled = [slot.layout if slot else None for slot in map(machine.slot, trace.leaves)]
-        self.program = program = compile_step(trace, shapes, settled, machine.target, machine.exact)
+        target = machine.target.in_brief() if seldom else machine.target
+        self.program = program = compile_step(trace, shapes, settled, target, machine.exact)
         self._work = aligned_bytes(program.work_bytes)
         self.table = np.zeros(FIRST_COLUMN + len(columns) + len(trace.leaves), np.int64)
         self.table[WORK] = self._work.ctypes.data

@@ -95,6 +95,8 @@ def _state_mark(state: Any) -> Any:
 
 def _mark(thing: Any) -> Any:
     """What can change about an object itself, apart from its members."""
+    if isinstance(thing, ModuleType):  # it may grow, by importing a part of itself on first use
+        return id(thing)
     if isinstance(thing, np.ndarray):
         sample = thing.flat[:: thing.size // _ARRAY_SAMPLE + 1]
         return thing.shape, zlib.crc32(sample.tobytes())

@@ -12,7 +12,7 @@ from .ir import Vec
 from .jit import Target
 from .layout import lanes_for
 from .memory import Position, as_register, fold_lanes, shifted
-from .terms import UNROLLED, Point, Terms, code_size
+from .terms import Point, Terms, code_size
 from .tiling import Tiling, full_width, is_row_number, sum_axis, ways
 
 
@@ -59,10 +59,10 @@ class Sums:
         whole_steps = extents[inner] // stride
         split = 1 if self.exact else ways(len(points), steps)
         size = len(points) * max(1, code_size(self.nest, self.nest.beneath(*term.args)) - 2)
-        if size * steps <= UNROLLED:
+        if size * steps <= self.target.unrolled:
             rounds = 0
         else:
-            split = split if size * split <= UNROLLED else 1
+            split = split if size * split <= self.target.unrolled else 1
             rounds = whole_steps // split
         for number in self.nest.beneath(*term.args):
             if is_row_number(self.nest.terms[number], term):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +18,7 @@ from .jit import address_of, runtime
 from .layout import aligned_bytes
 
 _MOST_THREADS = 8
-_LONGEST_PAUSE = 16  # slices of training between trials
+_LEAST_PATIENCE, _MOST_PATIENCE = 10.0, 200.0  # the pause, over the time that a trial lost
 _WORDS = 32 + 16 * 8 * _MOST_THREADS  # see team.ll
 _JOB, _THREADS, _YIELD = 0, 4, 5
 _HELP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -76,23 +78,25 @@ def team(threads: int) -> Iterator[tuple[int, int]]:
 class Crew:
     """Decides by timing whether to use helpers: on busy or distant cores they only get in the way.
 
-    The slower way is tried again briefly, less and less often while it stays slower.
+    The slower way is tried again briefly, after a pause in proportion to what its last try lost.
     """
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys([min(usable_cores(), _MOST_THREADS), 1], 0.0)  # for a step
-        self._pause = self._until_trial = 0
+        self._patience, self._trial_due = _LEAST_PATIENCE, math.inf
 
     def choose(self) -> tuple[int, bool]:
         """How many threads to use next, and whether that is only a trial."""
         ranked = sorted(self._seconds, key=self._seconds.__getitem__)
-        if not self._seconds[ranked[0]]:
-            return ranked[0], True
-        self._until_trial -= 1
-        if self._until_trial >= 0 or len(ranked) == 1:
-            return ranked[0], False
-        self._pause = self._until_trial = min(self._pause + 1, _LONGEST_PAUSE)
-        return ranked[-1], True
+        if time.monotonic() > self._trial_due:
+            self._patience = min(1.5 * self._patience, _MOST_PATIENCE)
+            return ranked[-1], True
+        return ranked[0], not self._seconds[ranked[0]]
 
-    def measured(self, threads: int, seconds_a_step: float) -> None:
-        self._seconds[threads] = seconds_a_step
+    def measured(self, threads: int, seconds: float, steps: int) -> None:
+        was_slower = self._seconds[threads] == max(self._seconds.values())
+        first = not self._seconds[threads]
+        self._seconds[threads] = seconds / steps
+        if (first or was_slower) and len(self._seconds) > 1 and all(self._seconds.values()):
+            lost = (max(self._seconds.values()) - min(self._seconds.values())) * steps
+            self._trial_due = time.monotonic() + self._patience * min(lost, seconds)

@@ -14,8 +14,6 @@ from .layout import Layout
 from .memory import Address, Position, as_register
 from .tiling import array_axis, stride_along
 
-UNROLLED = 130  # the most instructions to unroll to; compilation time grows with them
-
 
 def code_size(nest: Nest, numbers: list[int]) -> int:
     """The instructions that some terms take at each point."""

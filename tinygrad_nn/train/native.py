@@ -16,9 +16,10 @@ from .task import Task
 # Seconds between returns to Python, for Ctrl-C and the progress bar. A large model, whose weights
 # take a while to copy out, gets longer.
 _SLICE, _LONGEST_SLICE, _TRIAL = 0.05, 0.2, 0.004
+_SMALL_SHARE = 0.05  # of an epoch's rows
 _CHECKING = 0.01  # the most of the time that spot checks may take
 _BLAS_LINGERS = 0.05  # seconds lost after a large eager step, to BLAS's spinning threads
-_WORTH_A_TEAM = 1e6  # cycles in one call; starting a thread takes about a third of this
+_WORTH_A_TEAM = 4e6  # cycles in one call; starting a thread takes about a tenth of this
 
 
 class NativeTask:
@@ -68,7 +69,8 @@ class NativeTask:
                 routine.reread_data()
         else:
             columns = () if self._task.has_fixed_batch else self._task.columns
-            self._routines[size] = Routine(self._machine, trace, columns)
+            seldom = size < self._task.batch_size and size < _SMALL_SHARE * len(self._task.rows)
+            self._routines[size] = Routine(self._machine, trace, columns, seldom)
         self._user_code_ran.discard(size)
         if self._proven:
             self._trusted.add(size)
@@ -101,5 +103,5 @@ class NativeTask:
             overhead = time.perf_counter() - started - machine.seconds
             self._slice = min(max(_SLICE, 50 * overhead), _LONGEST_SLICE)
             if crew is not None:
-                crew.measured(threads, self._seconds_a_step)
+                crew.measured(threads, machine.seconds, taken)
         return count, taken
