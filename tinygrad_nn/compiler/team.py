@@ -99,4 +99,7 @@ class Crew:
         self._seconds[threads] = seconds / steps
         if (first or was_slower) and len(self._seconds) > 1 and all(self._seconds.values()):
             lost = (max(self._seconds.values()) - min(self._seconds.values())) * steps
-            self._trial_due = time.monotonic() + self._patience * min(lost, seconds)
+            # If helpers are winning and then slow down, that shows without any trial.
+            winning = self._seconds[1] == max(self._seconds.values())
+            patience = _MOST_PATIENCE if winning else self._patience
+            self._trial_due = time.monotonic() + patience * min(lost, seconds)

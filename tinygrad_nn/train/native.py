@@ -18,7 +18,6 @@ from .task import Task
 _SLICE, _LONGEST_SLICE, _TRIAL = 0.05, 0.2, 0.004
 _SMALL_SHARE = 0.05  # of an epoch's rows
 _CHECKING = 0.01  # the most of the time that spot checks may take
-_BLAS_LINGERS = 0.05  # seconds lost after a large eager step, to BLAS's spinning threads
 _WORTH_A_TEAM = 4e6  # cycles in one call; starting a thread takes about a tenth of this
 
 
@@ -74,7 +73,6 @@ class NativeTask:
         self._user_code_ran.discard(size)
         if self._proven:
             self._trusted.add(size)
-            seconds += _BLAS_LINGERS * (self._routines[size].program.shared_cycles > 0)
             self._check_due = time.monotonic() + max(self._check_every, seconds / _CHECKING)
         return None
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..compiler.commit import commit
 from ..engine.arrays import Array, all_finite
 from ..engine.context import thread, using
 from ..engine.value import Value, overwrite, peek
+from .blas import one_blas_thread
 from .history import DivergenceError
 from .payoff import Payoff
 from .task import Holdings, Task
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 _FEWEST_CHUNKS = 8  # for which a pass that is made once is worth a trace
 _MOST_MISHAPS = 3  # steps that may fail in machine code alone, as on the brink of overflow
+_THREADED_PRODUCTS = 1 << 21  # multiplications in a step that helper threads will share
 _LONGEST_STEP = 50_000  # operations
 
 
@@ -165,12 +168,16 @@ class Runner:
             overwrite(task.dial, batches.settings[epoch])
         before = list(map(peek, self.leaves))
         try:
-            if trace is None:
-                result = task.step(*batch)
-            else:
-                with using(observer=(trace := trace(batch, fixed_batch=task.has_fixed_batch))):
+            if trace is not None:
+                trace = trace(batch, fixed_batch=task.has_fixed_batch)
+                with using(observer=trace), self._sparing_the_cores(task):
                     result = task.step(*batch)
                 trace.finish(result)
+            elif self._native and task.steps < _FEWEST_CHUNKS:
+                with self._sparing_the_cores(task):
+                    result = task.step(*batch)
+            else:
+                result = task.step(*batch)
             loss = peek(result).item()
             if not math.isfinite(loss):
                 raise _divergence(f"the {task.name} became {loss}", first_epoch + epoch)
@@ -181,6 +188,10 @@ class Runner:
             raise
         batches.totals[epoch] += loss * len(rows)
         return trace
+
+    def _sparing_the_cores(self, task: Task) -> AbstractContextManager[None]:
+        products = task.batch_size * sum(weight.size for weight in self._weights)
+        return one_blas_thread() if products > _THREADED_PRODUCTS else nullcontext()
 
     def _trace(self, task: Task, batches: Batches, number: int, first_epoch: int) -> bool:
         """Take one step under watch. If it can be compiled, undo it, and return True."""

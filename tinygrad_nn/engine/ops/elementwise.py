@@ -35,9 +35,13 @@ def _unary(
     return offer(*([forward] if isinstance(forward, np.ufunc) else []))(function)
 
 
+# NumPy takes longer to convert a Python number than to add a small array. float32 widens nothing.
+_ONE, _FORTY = np.array(1, np.float32), np.array(40, np.float32)
+
+
 def _sigmoid(x: Any) -> Any:
-    grown = np.exp(np.minimum(x, 40.0))  # past 40 the result rounds to 1
-    return grown / (1.0 + grown)
+    grown = np.exp(np.minimum(x, _FORTY))  # past 40 the result rounds to 1
+    return grown / (_ONE + grown)
 
 
 def _softplus(x: Any) -> Any:
