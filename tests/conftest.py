@@ -24,7 +24,7 @@ def require():
 
     def check(found, tool):
         if not found:
-            stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            stop = pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip
             stop(f"{tool} is not installed")
         return found
 
