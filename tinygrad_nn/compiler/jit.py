@@ -19,7 +19,7 @@ class Target(NamedTuple):
     unrolled: int = 130  # the most instructions to unroll a loop to
 
     def in_brief(self) -> Target:
-        """For a step that seldom runs: half the code, and so half the time to compile it."""
+        """For a step that seldom runs: less code, which is quicker to compile."""
         return self._replace(registers=16, unrolled=24)
 
 

@@ -21,6 +21,11 @@ class Layout(NamedTuple):
     elements: int = 0
 
 
+def full_width(dtype: np.dtype[Any], vector_bytes: int) -> int:
+    """The lanes of the widest vector. Narrow types go in step with float32."""
+    return vector_bytes // max(dtype.itemsize, 4)
+
+
 def lanes_for(extent: int, most: int) -> int:
     """The narrowest vector that holds `extent` elements, or else the widest."""
     return min(most, 1 << max(extent - 1, 0).bit_length())
@@ -36,7 +41,7 @@ def padded_layout(shape: Shape, dtype: np.dtype[Any], minor: int | None, width: 
     strides = [0] * len(shape)
     step = padded = 1
     if minor is not None:
-        lanes = lanes_for(shape[minor], width // max(dtype.itemsize, 4))
+        lanes = lanes_for(shape[minor], full_width(dtype, width))
         strides[minor] = 1
         step = padded = -(-shape[minor] // lanes) * lanes
     for axis in reversed(long_axes(shape)):

@@ -21,7 +21,7 @@ from .fuse import Kernel, fuse
 from .graph import Node, Shape
 from .ir import Builder, Module
 from .jit import MachineCode, Target, interruptibly_compiled
-from .layout import LINE, Layout, padded_layout
+from .layout import LINE, Layout, full_width, padded_layout
 from .loops import Loops
 from .lower import COLUMN, ROWS, Column, lower
 from .memory import Address, transpose
@@ -175,26 +175,28 @@ class _Assembler:
         old = self._arrangement.layout(node)
         new = padded_layout(node.shape, node.dtype, minor, self._target.width)
         if (node, new) not in self._regions:
-            width = self._target.width // max(node.dtype.itemsize, 4)
+            width = full_width(node.dtype, self._target.width)
             emit = partial(transpose, node.shape, node.dtype, old, new, width)
             arrays = [("ptr", self._pointer(self._step, node, (), twin)) for twin in (None, new)]
             self._step.invoke(self._module.function(["ptr", "ptr"], emit), arrays)
         return new
 
     def _call_numpy(self, kernel: Kernel) -> None:
-        step, regions = self._step, []
-        for node, _, _ in kernel.accesses:
-            regions.append(self._region(node, self._arrangement.layout(node)))
-        self._calls[kernel.root.detail] = regions
-        # The flag is raised first: an interrupted callback cannot report anything.
+        step, entry = self._step, kernel.root.detail
+        self._calls[entry] = [
+            self._region(node, self._arrangement.layout(node)) for node, _, _ in kernel.accesses
+        ]
         flag = Address(step, self._place(step, FAILED), INT, [])
-        for action in (f"call void {self._entry(step, CALLBACK)}(i64 {kernel.root.detail})", None):
+
+        def leave_if_failed() -> None:
             with step.when(flag.load(1) > 0):
                 step.do(f"ret {step.constant(np.nan, self._result.dtype).typed}")
                 step.start_block(step.name())
-            if action is not None:
-                flag.store(step.constant(1, INT))
-                step.do(action)
+
+        leave_if_failed()
+        flag.store(step.constant(1, INT))  # first: an interrupted callback cannot report anything
+        step.invoke(self._entry(step, CALLBACK), [("i64", str(entry))])
+        leave_if_failed()
 
     def _run_nest(self, kernel: Kernel) -> None:
         assert kernel.nest is not None

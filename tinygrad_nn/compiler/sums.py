@@ -10,10 +10,10 @@ from .functions import FUNCTIONS
 from .fuse import Term
 from .ir import Vec
 from .jit import Target
-from .layout import lanes_for
+from .layout import full_width, lanes_for
 from .memory import Position, as_register, fold_lanes, shifted
 from .terms import Point, Terms, code_size
-from .tiling import Tiling, full_width, is_row_number, sum_axis, ways
+from .tiling import Tiling, is_row_number, sum_axis, ways
 
 
 class Sums:
@@ -27,7 +27,7 @@ class Sums:
         axis = sum_axis(self.nest, term, self.layouts)
         if not tiling.across:
             return self._accumulate(term, points, axis, tiling.width, 1)
-        width = lanes_for(self.nest.extents[axis], full_width(term, self.target))
+        width = lanes_for(self.nest.extents[axis], full_width(term.dtype, self.target.width))
         singles = [
             self._one_lane(point, lane)._replace(lane=axis, width=width, ragged=False)
             for point in points

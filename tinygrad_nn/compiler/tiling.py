@@ -12,7 +12,7 @@ from .functions import FUNCTIONS
 from .fuse import Nest, Term
 from .graph import Shape
 from .jit import Target
-from .layout import Layout, lanes_for
+from .layout import Layout, full_width, lanes_for
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 # Cycles to hand a kernel to another core, and to move each byte of its operands there.
@@ -84,10 +84,6 @@ def ways(accumulators: int, steps: int) -> int:
     return max(1, min(_IN_FLIGHT // accumulators, steps // 3, 4))
 
 
-def full_width(term: Term, target: Target) -> int:
-    return target.width // max(term.dtype.itemsize, 4)
-
-
 def transposing_cycles(shape: Shape, old: int, new: int, width: int) -> float:
     side = max(lanes_for(shape[old], width), lanes_for(shape[new], width))
     blocks = math.prod(-(-n // side) if i in (old, new) else n for i, n in enumerate(shape))
@@ -130,7 +126,7 @@ class _Estimate:
         stores = [i for i, term in enumerate(terms) if term.kind == "store"]
         self.epilogue = [terms[i] for i in nest.beneath(*stores, into_reductions=False)]
         typical = [t for t in self.reductions or terms if t.dtype.kind == "f" and t.axes]
-        self.width = max(full_width(term, target) for term in typical or terms)
+        self.width = max(full_width(term.dtype, target.width) for term in typical or terms)
 
     def candidates(self, exact: bool) -> Iterator[Tiling]:
         nest = self.nest
@@ -191,7 +187,7 @@ class _Estimate:
         lane, width, columns, finish = tiling.lane, tiling.width, tiling.vectors, 0.0
         if tiling.across:
             lane, columns = sum_axis(self.nest, reduction, self.layouts), tiling.width
-            width = lanes_for(extents[lane], full_width(reduction, self.target))
+            width = lanes_for(extents[lane], full_width(reduction.dtype, self.target.width))
             steps = steps // extents[lane] * -(-extents[lane] // width)
             finish = tiling.rows * 1.5 * (columns + math.log2(width))
         sums = columns * tiling.rows
@@ -228,7 +224,9 @@ class _Estimate:
         minor = array_axis(term, lane)
         if term.kind == "load" and stride and minor is not None and layout.minor is not None:
             shape = self.nest.shapes[term.slot]
-            cost = transposing_cycles(shape, layout.minor, minor, full_width(term, self.target))
+            cost = transposing_cycles(
+                shape, layout.minor, minor, full_width(term.dtype, self.target.width)
+            )
             cost *= min(1, runs * width / math.prod(shape))  # others will read the rest
             if cost + runs * plain < runs * scattered:
                 self._twins[term.slot] = minor, cost

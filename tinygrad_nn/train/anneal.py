@@ -17,6 +17,7 @@ from ..engine.value import Value, constant, peek
 from ..nn.linear import check_size
 from ..nn.module import Module
 from .data import Shuffler
+from .objective import check_one_element
 from .progress import Progress
 from .runner import Runner
 from .task import Holdings, Task
@@ -149,10 +150,7 @@ class _Walk:
         return loss
 
     def _evaluate(self) -> Value:
-        loss = self._objective()
-        if not isinstance(loss, Value) or loss.size != 1:
-            given = f"shape {loss.shape}" if isinstance(loss, Value) else type(loss).__name__
-            raise ValueError(f"the objective must return a Value with one element, not {given}")
+        loss = check_one_element(self._objective(), "the objective")
         return loss.detach().reshape(()).astype(FLOAT64)  # detached, as it may be a parameter
 
 

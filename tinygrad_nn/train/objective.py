@@ -75,9 +75,7 @@ class BatchLoss:
 
     def _check(self, prediction: Any, target: Value | None, loss: Any) -> None:
         """What the first batch reveals about all the rows."""
-        if not isinstance(loss, Value) or loss.size != 1:
-            given = f"shape {loss.shape}" if isinstance(loss, Value) else type(loss).__name__
-            raise ValueError(f"the loss must return a Value with one element, not {given}")
+        check_one_element(loss, "the loss")
         if target is None or (targets := self._table.target) is None:
             return
         if self._loss not in _BUILT_IN:
@@ -92,6 +90,13 @@ class BatchLoss:
             except ValueError as error:
                 advice = 'scale them, use tg.one_hot(y) for classes, or output="linear"'
                 raise ValueError(f"{error}; {advice}") from None
+
+
+def check_one_element(result: Any, source: str) -> Value:
+    if not isinstance(result, Value) or result.size != 1:
+        given = f"shape {result.shape}" if isinstance(result, Value) else type(result).__name__
+        raise ValueError(f"{source} must return a Value with one element, not {given}")
+    return result
 
 
 def _accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
