@@ -22,7 +22,7 @@ import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
 
 TOLERANCE = 1e-9
-TABLE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "op_samples.py"))
+TABLE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "support" / "op_samples.py"))
 signed, positive = TABLE["signed"], TABLE["positive"]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from matplotlib import image, pyplot
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def load(name):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 
 def run(name, *args, **options):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
     return example["main"](*args, **options)
 
 

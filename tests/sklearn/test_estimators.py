@@ -219,7 +219,7 @@ def test_frames_sparse_rows_and_to_module_agree():
 
 
 def test_the_example_goes_from_a_frame_with_gaps_to_predictions(capsys):
-    found = runpy.run_path(Path(__file__).parents[1] / "examples" / "frame_to_predictions.py")
+    found = runpy.run_path(Path(__file__).parents[2] / "examples" / "frame_to_predictions.py")
     assert list(found["model"].predict(found["new"])) == ["on time", "late", "on time"]
     assert float(capsys.readouterr().out.split()[-1].rstrip("%")) > 90
 

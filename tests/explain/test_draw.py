@@ -207,7 +207,7 @@ def test_bad_arguments(tmp_path):
 
 
 def test_the_readme_pictures_regenerate(tmp_path, monkeypatch):
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     monkeypatch.setattr(sys, "argv", ["readme_pictures.py", str(tmp_path)])
     runpy.run_path(str(root / "examples/readme_pictures.py"), run_name="__main__")
     for name in "graph.svg", "modules.svg":

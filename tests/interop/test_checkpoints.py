@@ -17,7 +17,7 @@ from safetensors import safe_open
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "checkpoint-v1.safetensors"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.safetensors"
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(24, 3)), RNG.random((24, 2))
 
