@@ -88,3 +88,16 @@ def test_bad_arguments():
             tg.compare_textbook(*arguments)
     with pytest.raises(ValueError, match="eta"):
         tg.compare_textbook(model, [0, 1], [0, 1], eta=0)
+
+
+@pytest.mark.parametrize(("nothing", "cause"), [({}, "empty"), (None, "`return` missing")])
+def test_an_empty_answer_does_not_pass(nothing, cause):
+    model, x, y = nn.MLP([2, 2, 1], seed=0), [0.0, 1.0], [1.0]
+    with pytest.raises(ValueError, match=cause):
+        tg.compare_textbook(model, x, y, nothing)
+    with pytest.raises(ValueError, match=cause):
+        tg.compare(lambda: model(x).sum(), model, nothing)
+    with pytest.raises(TypeError, match="NoneType"):
+        tg.compare_textbook(model, x, y, {"g": None})
+    assert len(tg.compare_textbook(model, x, y).rows) == 6
+    assert tg.compare(lambda: model(x).sum(), model).ok

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,14 @@ from .checking.recording import Recording
 from .names import given_names, unique
 from .words import listing
 
+# The default of `manual`. None cannot be: it is what a function with no `return` gives.
+LEFT_OUT: Mapping[str, Any] = MappingProxyType({})
+
 
 def compare(
     loss: Callable[[], Value] | Value,
     params: Module | Mapping[str, Value] | Iterable[Value],
-    manual: Mapping[str, Any] | None = None,
+    manual: Mapping[str, Any] = LEFT_OUT,
     *,
     rtol: float | None = None,
 ) -> Comparison:
@@ -45,9 +49,15 @@ def compare(
     return check(recording, [Subject(n, node, hands.get(n)) for n, node in named.items()], rtol)
 
 
-def hand_arrays(manual: Mapping[str, Any] | None) -> dict[str, Array]:
-    if manual is None:
+def hand_arrays(manual: Mapping[str, Any]) -> dict[str, Array]:
+    if manual is LEFT_OUT:
         return {}
+    if manual is None or (isinstance(manual, Mapping) and not manual):
+        cause = "None (is a `return` missing?)" if manual is None else "empty"
+        raise ValueError(
+            f"manual is {cause}, so there is nothing of yours to check; pass a dict of name to "
+            "gradient, or leave the argument out"
+        )
     if not isinstance(manual, Mapping):
         raise TypeError(f"manual is a dict of name to gradient, not {type(manual).__name__}")
     return {name: np.array(real_array(peek(g), f"manual[{name!r}]")) for name, g in manual.items()}

@@ -20,7 +20,7 @@ from .checking.checker import Subject, check
 from .checking.comparison import Comparison, Row
 from .checking.recording import Recording
 from .checking.replay import Replay, largest
-from .compare import hand_arrays
+from .compare import LEFT_OUT, hand_arrays
 
 _FORMULAS = {
     "g": "g_j = y_hat_j (1 - y_hat_j) (y_j - y_hat_j)",
@@ -37,7 +37,7 @@ def compare_textbook(
     model: MLP,
     x: Any,
     y: Any,
-    manual: Mapping[str, Any] | None = None,
+    manual: Mapping[str, Any] = LEFT_OUT,
     *,
     eta: float = 1.0,
     rtol: float | None = None,
@@ -54,7 +54,7 @@ def compare_textbook(
         raise ValueError(f"eta is a learning rate above 0, not {eta}")
     parameters = model.to_textbook()
     x, y = _samples(model, x, y)
-    hands = _by_the_book(x, y, parameters, eta) if manual is None else hand_arrays(manual)
+    hands = _by_the_book(x, y, parameters, eta) if manual is LEFT_OUT else hand_arrays(manual)
     if unknown := [name for name in hands if name not in _FORMULAS]:
         raise ValueError(f"manual has {unknown}; the book's names are {list(_FORMULAS)}")
 
