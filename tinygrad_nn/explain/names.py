@@ -10,8 +10,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
+from ..engine.arrays import real_array
 from ..engine.context import Scope
-from ..engine.value import Value
+from ..engine.value import Value, peek
 
 Key = TypeVar("Key")
 
@@ -120,12 +123,29 @@ def _within(path: str, label: str) -> str:
 
 
 def _data(nodes: Sequence[Value], named: Container[Value]) -> dict[Value, str]:
-    """The first constant array that a model reads, and the first that is used after the model."""
+    """The constant that a model was given, and the first that is used after the model."""
     found: dict[str, Value] = {}
+    after_model = False
     for node in nodes:
-        if node.scope is not None or "x" in found:
-            for source in node.inputs:
-                plain = source.op is None and not source.requires_grad and source not in named
-                if plain and source.ndim and source is not found.get("x"):
-                    found.setdefault("y" if node.scope is None else "x", source)
+        after_model |= node.scope is not None
+        for source in node.inputs:
+            plain = source.op is None and not source.requires_grad and source not in named
+            if not (plain and source.ndim and after_model) or source in set(found.values()):
+                continue
+            if node.scope is None:
+                found.setdefault("y", source)
+            elif "x" not in found and _is_argument(source, calls(node.scope)[0]):
+                found["x"] = source
     return {node: name for name, node in found.items()}
+
+
+def _is_argument(leaf: Value, call: Scope) -> bool:
+    """An array enters the graph as a copy, so it is known by its numbers."""
+    argument = getattr(call, "argument", None)
+    try:
+        numbers = real_array(peek(argument))
+    except (TypeError, ValueError):  # a model may take anything, such as text
+        return False
+    return numbers.size == leaf.size and np.array_equal(
+        numbers.astype(leaf.dtype).ravel(), peek(leaf).ravel(), equal_nan=True
+    )

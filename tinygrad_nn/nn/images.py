@@ -12,7 +12,7 @@ from ..engine.ops.images import Sizes, avg_pool2d, conv2d, conv_border, max_pool
 from ..engine.random import numpy_generator
 from ..engine.value import Value, as_value
 from .linear import Init, check_size, initial_weights
-from .module import Module, float_type
+from .module import Module, float_type, shown
 
 _NUMPY_PAD_MODES = {"zeros": None, "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -60,7 +60,7 @@ class Conv2d(Module):
         return conv_border(self.padding, self.kernel_size, self.stride, self.dilation)
 
     def forward(self, x: Any) -> Value:
-        images, padding = as_value(x, self.weight.dtype), self.padding
+        images, padding = shown(as_value(x, self.weight.dtype)), self.padding
         if (mode := _NUMPY_PAD_MODES[self.padding_mode]) and images.ndim > 2:
             images, padding = images.pad([(0, 0)] * (images.ndim - 2) + self._border(), mode), 0
         return conv2d(

@@ -16,6 +16,12 @@ from ..engine.value import TRANSIENT, Value, as_value, overwrite, peek
 from .rows import as_batch, as_inputs, check_columns, chunk_rows
 
 
+class ModelCall(tuple["Module", None]):
+    """The scope of an outermost call. It knows its argument, which equations call `x`."""
+
+    argument: Any = None
+
+
 class Module:
     """Subclass it, keep Values and other modules as attributes, and write `forward`."""
 
@@ -30,7 +36,13 @@ class Module:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         context = thread.context
         outer = context.scope
-        context.scope = (self, outer)
+        if outer is None and context.recording:
+            context.scope = call = ModelCall((self, None))
+            first = inputs[0] if inputs else next(iter(options.values()), None)
+            if getattr(first, "op", None) is None:  # a result would keep its whole graph alive
+                call.argument = first
+        else:
+            context.scope = (self, outer)
         try:
             return self.forward(*inputs, **options) if options else self.forward(*inputs)
         finally:
@@ -136,10 +148,10 @@ class Module:
     def _floats(self, x: Any) -> Value:
         """A layer's input. Arrays and integers take the float type of the whole running model."""
         if isinstance(x, Value) and x.dtype.kind == "f":
-            return x
+            return shown(x)
         given = as_value(x)
         dtype = model_float_type(given.dtype if given.dtype.kind == "f" else FLOAT64)
-        return given.astype(dtype) if given is x else as_value(x, dtype).astype(dtype)
+        return shown(given if given is x else as_value(x, dtype)).astype(dtype)
 
     def predict(self, X: Any) -> Array | Any:
         """The output for each row of `X`, in eval mode and with no graph.
@@ -173,6 +185,13 @@ class Module:
 
 
 _SEARCHED = (Value, Module, list, tuple, dict)
+
+
+def shown(x: Value) -> Value:
+    """Keeps a layer's input in the graph, which leaves out operations on constants alone."""
+    if x.op is None and x.params is not TRANSIENT:
+        x._followed = True
+    return x
 
 
 def _numbers(output: Any) -> Any:
