@@ -234,3 +234,26 @@ def test_drawing_a_model_undoes_what_it_assigns():
     model = Counting()
     tg.draw(model, example=[1.0])
     assert model.calls.item() == 0
+
+
+@pytest.mark.parametrize(
+    ("pack", "names"),
+    [
+        (lambda a, b: (a, b), {"out.0", "out.1"}),
+        (lambda a, b: [a, None, (b,)], {"out.0", "out.2.0"}),
+        (lambda a, b: {"mean": a, "spread": b, "steps": 3}, {"out.mean", "out.spread"}),
+    ],
+)
+def test_every_output_of_a_model_is_drawn(pack, names):
+    class TwoHeads(nn.Module):
+        def __init__(self):
+            self.left, self.right = nn.Linear(2, 1), nn.Linear(2, 3)
+
+        def forward(self, x):
+            return pack(self.left(x), self.right(x).exp())
+
+    model, example = TwoHeads(), np.ones((4, 2))
+    assert names | {"x", "left.weight", "right.weight"} < set(
+        boxes(tg.draw(model, example=example))
+    )
+    assert {"left: Linear", "right: Linear"} < set(boxes(tg.draw(model, example=example, depth=1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import graphviz
@@ -54,7 +55,7 @@ def draw(
 
 def _graph(root: Value, depth: int | None, max_nodes: int) -> graphviz.Digraph:
     gradients = {node: peek(node._grad) for node in ancestors([root]) if node._grad is not None}
-    return GraphPicture(root, gradients, depth, max_nodes).digraph()
+    return GraphPicture([root], gradients, depth, max_nodes).digraph()
 
 
 def _model(model: Module, example: Any, depth: int | None, max_nodes: int) -> graphviz.Digraph:
@@ -65,7 +66,7 @@ def _model(model: Module, example: Any, depth: int | None, max_nodes: int) -> gr
         return GraphPicture(_run(model, example)[1], {}, depth, max_nodes).digraph()
     signals = None
     if example is not None:
-        inputs, output = _run(model, example)
+        inputs, (output,) = _run(model, example)
         labeled = {node.label: node for node in ancestors([output])}
         hidden = [labeled[f"layers.{i}.out"] for i in range(len(layers) - 1)]
         widths = [len(layers[0].weight), *(len(layer.bias) for layer in layers)]
@@ -74,7 +75,7 @@ def _model(model: Module, example: Any, depth: int | None, max_nodes: int) -> gr
     return NeuronPicture(layers, signals, model.columns, max_nodes).digraph()
 
 
-def _run(model: Module, example: Any) -> tuple[list[Value], Value]:
+def _run(model: Module, example: Any) -> tuple[list[Value], list[Value]]:
     """Run `model` as `predict` would, but keep the graph."""
     arrays = as_inputs(tuple(map(peek, example)) if isinstance(example, tuple) else peek(example))
     if not all(array.size for array in arrays):
@@ -84,6 +85,20 @@ def _run(model: Module, example: Any) -> tuple[list[Value], Value]:
         value.label = "x" if len(inputs) == 1 else f"x{number}"
     with using(evaluating=True, scope=None):
         output = Rehearsal().run(lambda: model(*inputs))
-    if not isinstance(output, Value):
-        raise TypeError(f"the model returned {type(output).__name__}; draw the Value that you want")
-    return inputs, output
+    outputs = dict(_outputs(output, "out"))
+    if not outputs:
+        raise TypeError(f"the model returned {type(output).__name__}, with no Value to draw")
+    if len(outputs) > 1:
+        for name, value in outputs.items():
+            if value.op is not None and value.label is None:
+                value.label = name
+    return inputs, list(outputs.values())
+
+
+def _outputs(result: Any, name: str) -> Iterator[tuple[str, Value]]:
+    """The Values in tuples, lists and dicts at any depth, named as in `out.0` and `out.mean`."""
+    if isinstance(result, Value):
+        yield name, result
+    elif isinstance(result, Mapping | tuple | list):
+        for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
+            yield from _outputs(part, f"{name}.{key}")

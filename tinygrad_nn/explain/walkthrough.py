@@ -83,7 +83,7 @@ class _Story:
         self.root = root
         self.tape = BackwardTape(root, exact=False, keeps_numbers=True)
         self.final = {node: peek(gradient) for node, gradient in self.tape.gradients.items()}
-        self.picture = picture = GraphPicture(root, self.final, None, max_nodes, live=True)
+        self.picture = picture = GraphPicture([root], self.final, None, max_nodes, live=True)
         self.rules, self.names = picture.rules, picture.names
         self.home = {node: box for box in picture.boxes for node in box.members}
         self.math = MathML()

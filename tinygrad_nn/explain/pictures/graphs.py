@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import graphviz
@@ -36,17 +36,18 @@ class GraphPicture:
 
     def __init__(
         self,
-        root: Value,
+        roots: Sequence[Value],
         gradients: Mapping[Value, Any],
         depth: int | None,
         max_nodes: int,
         *,
         live: bool = False,
     ) -> None:
-        nodes = ancestors([root])
-        self.root, self.gradients, self.live = root, gradients, live
+        nodes = ancestors(roots)
+        self.root, self.gradients, self.live = nodes[-1], gradients, live
         self.rules = rules = LocalRules(nodes)
-        self.nodes = [node for node in nodes if node is root or not rules.is_literal(node)]
+        results = set(roots)
+        self.nodes = [node for node in nodes if node in results or not rules.is_literal(node)]
         self.names = node_names(nodes, set(self.nodes))
         self._paths = member_paths(nodes)
 
