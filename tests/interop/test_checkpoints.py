@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 import sys
+import zlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.safetensors"
+VERSION_2 = VERSION_1.with_name("checkpoint-v2.safetensors")
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(24, 3)), RNG.random((24, 2))
 
@@ -50,9 +53,16 @@ def everything(model, optimizer):
 
 
 def rewrite(path, **changes):
+    """Changes the metadata, and works out the checksum as the manual describes it."""
     with safe_open(path, "numpy") as file:
         metadata = file.metadata() | changes
-    path.write_bytes(safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()), metadata))
+    tensors = dict(sorted(safetensors.numpy.load(path.read_bytes()).items()))
+    header = [metadata.get(key) for key in ("format", "version", "columns", "optimizer")]
+    header += [[name, str(array.dtype), list(array.shape)] for name, array in tensors.items()]
+    covered = b"" if metadata["version"] == "1" else json.dumps(header).encode()
+    covered += b"".join(array.tobytes() for array in tensors.values())
+    metadata["crc32"] = f"{zlib.crc32(covered):08x}"
+    path.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
 @pytest.fixture
@@ -128,10 +138,11 @@ def test_a_users_optimizer_resumes(path):
     assert (fresh.calls, fresh.scale) == (8, 0.5)
 
 
-def test_a_version_1_file_still_loads():
+@pytest.mark.parametrize("fixture", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_a_file_of_every_version_loads(fixture):
     """It holds y = 2a − b + 0.5 after one step of SGD on the row (1, 2) with target 1.5."""
     model = nn.Linear(2, 1)
-    tg.load(VERSION_1, model, optimizer := optim.SGD(model.parameters()))
+    tg.load(fixture, model, optimizer := optim.SGD(model.parameters()))
     assert model.columns == ["a", "密度"]
     assert (optimizer.lr, optimizer.momentum) == (0.25, 0.5)
     assert model.weight.tolist() == [[2.25], [-0.5]]
@@ -164,7 +175,7 @@ REFUSALS = {
     "truncated, or not a checkpoint": write(lambda whole: whole[:3]),
     "not a safetensors file": write(lambda whole: b"PK\x03\x04" + bytes(100)),
     "not a tinygrad_nn checkpoint": lambda p: safetensors.numpy.save_file({"w": X}, p),
-    "version 2, newer": lambda p: rewrite(p, version="2"),
+    "version 3, newer": lambda p: rewrite(p, version="3"),
     "damaged: its format version": lambda p: rewrite(p, version="one"),
     "is damaged": lambda p: rewrite(p, columns="[1,"),
     "optimizer is damaged": lambda p: rewrite(p, optimizer="[]"),
@@ -262,12 +273,74 @@ def test_links_and_permissions_survive(path):
     assert set(safetensors.numpy.load_file(path)) == {"weight", "bias"}
 
 
-def test_a_flipped_bit_in_the_numbers_is_noticed(tmp_path):
-    path, model = tmp_path / "model.safetensors", nn.Linear(2, 2, seed=0)
-    tg.save(path, nn.Linear(2, 2, seed=1))
-    content, before = bytearray(path.read_bytes()), model.weight.data.copy()
-    content[-8] ^= 1
-    path.write_bytes(content)
+def test_a_flipped_bit_anywhere_is_refused_or_harmless(path):
+    def loaded(source):
+        model = nn.Linear(2, 1, init="zeros")
+        tg.load(source, model, optimizer := optim.SGD(model.parameters()))
+        return everything(model, optimizer)
+
+    whole, expected, refused = VERSION_2.read_bytes(), loaded(VERSION_2), 0
+    for place, bit in np.ndindex(len(whole), 8):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+        try:
+            assert loaded(path) == expected
+        except ValueError as error:
+            assert str(path) in str(error)
+            refused += 1
+    assert refused > 7.9 * len(whole)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'lr\\": 0.02', b'lr\\": 1.02'),
+        (b"crc32", b"crc33"),
+        (b'"version":"2"', b'"version":"1"'),
+        (b'"shape":[3,3]', b'"shape":[9,1]'),
+        (b"F64", b"I64"),
+    ],
+)
+def test_the_checksum_covers_more_than_the_numbers(path, old, new):
+    tg.save(path, *(pair := trained(sizes=(3, 3, 2))))
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
     with pytest.raises(ValueError, match=r"damaged.*checksum"):
-        tg.load(path, model)
-    assert np.array_equal(model.weight.data, before)
+        tg.load(path, *pair)
+
+
+@dataclass
+class Parts:
+    hidden: nn.Linear
+    tied: Value
+
+
+class Held(nn.Module):
+    """Version 1 saw `head` alone, and so named the tied weight after it."""
+
+    def __init__(self, seed):
+        head = nn.Linear(3, 2, seed=seed)
+        self.parts, self.head = Parts(nn.Linear(3, 3, seed=seed), head.weight), head
+
+    def named_leaves(self):
+        hidden = [(f"parts.hidden.{n}", leaf) for n, leaf in self.parts.hidden.named_leaves()]
+        return [*hidden, ("parts.tied", self.parts.tied), ("head.bias", self.head.bias)]
+
+
+def test_only_version_1_may_lack_the_layers_inside_plain_objects(path):
+    old = nn.Module()
+    old.head = nn.Linear(3, 2, seed=0)
+    tg.fit(old.head, X, Y, optimizer=(saved := optim.Adam(old.parameters(), 0.3)), epochs=1)
+    tg.save(path, old, saved)
+    model = Held(1)
+    optimizer = optim.Adam([leaf for _, leaf in model.named_leaves()])
+    with pytest.raises(ValueError, match=r"missing \['parts.hidden.weight'"):
+        tg.load(path, model, optimizer)
+
+    rewrite(path, version="1")
+    with pytest.warns(UserWarning, match=r"\['parts.hidden.weight', 'parts.hidden.bias'\]"):
+        tg.load(path, model, optimizer)
+    assert everything(model.head, optimizer)[0] == everything(old.head, saved)[0]
+    assert everything(model, optimizer)[2][2:] == everything(old, saved)[2]
+    assert model.parts.hidden.weight.tolist() == Held(1).parts.hidden.weight.tolist()
+    old.extra = [nn.Linear(1, 1)]
+    with pytest.raises(ValueError, match=r"missing \['extra.0.weight'"):
+        tg.load(path, old)

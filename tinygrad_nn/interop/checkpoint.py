@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import warnings
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -18,8 +19,9 @@ from ..nn.module import Module, checked_state
 from ..optim import Optimizer
 
 FORMAT = "tinygrad_nn"
-VERSION = 1
+VERSION = 2
 _OPTIMIZER = "optimizer/"  # starts the names of its tensors, as no attribute's name can
+_CHECKED_METADATA = ("format", "version", "columns", "optimizer")
 
 
 def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
@@ -32,7 +34,9 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     metadata = {"format": FORMAT, "version": str(VERSION), "columns": json.dumps(model.columns)}
     if optimizer is not None:
         names = _parameter_names(model, optimizer)
-        tensors |= {key: peek(leaf) for key, leaf in _moments(optimizer, names).items()}
+        tensors |= {
+            key: peek(leaf) for key, leaf in _moments(optimizer, dict(enumerate(names))).items()
+        }
         description = {
             "kind": type(optimizer).__name__,
             "lr": optimizer.lr,
@@ -41,7 +45,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
         }
         metadata["optimizer"] = json.dumps(description, default=lambda number: number.item())
     tensors = {key: np.asarray(array, order="C") for key, array in tensors.items()}
-    metadata["crc32"] = _checksum(tensors)
+    metadata["crc32"] = _checksum(tensors, metadata)
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -51,18 +55,24 @@ def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     All of it loads, or a ValueError names the cause and nothing changes.
     """
     _check_arguments(model, optimizer)
-    tensors, columns, description, is_intact = _read(path)
+    tensors, columns, description, version = _read(path)
     moments = {key: tensors.pop(key) for key in list(tensors) if key.startswith(_OPTIMIZER)}
+    current = {leaf: name for name, leaf in model.named_leaves()}
+    stored = _version_1_names(model) if version == 1 else current
     try:
-        arrays = _checked(dict(model.named_leaves()), tensors)
+        arrays = _checked({name: leaf for leaf, name in stored.items()}, tensors)
         if optimizer is not None:
-            restored = _restored(
-                optimizer, _parameter_names(model, optimizer), description, moments
-            )
-        if not is_intact:
-            raise ValueError("it is damaged: its numbers do not match its checksum")
+            _parameter_names(model, optimizer)  # refuses another model's optimizer
+            names = {i: stored[p] for i, p in enumerate(optimizer.params) if p in stored}
+            restored = _restored(optimizer, names, description, moments)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+    if absent := [name for leaf, name in current.items() if leaf not in stored]:
+        warnings.warn(
+            f"{path} has format version 1, which left out Values held in plain objects; "
+            f"these keep their present numbers: {absent}",
+            stacklevel=2,
+        )
     for leaf, array in arrays.items():
         leaf.assign(array)
     model.columns = columns
@@ -78,11 +88,33 @@ def _check_arguments(model: object, optimizer: object) -> None:
         )
 
 
-def _checksum(tensors: Mapping[str, Array]) -> str:
-    total = 0
-    for key in sorted(tensors):
+def _checksum(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> str:
+    keys, total = sorted(tensors), 0
+    if metadata["version"] != "1":  # which covered the numbers alone
+        header: list[Any] = [metadata.get(key) for key in _CHECKED_METADATA]
+        header += [[key, tensors[key].dtype.name, tensors[key].shape] for key in keys]
+        total = zlib.crc32(json.dumps(header).encode())
+    for key in keys:
         total = zlib.crc32(tensors[key].tobytes(), total)
     return f"{total:08x}"
+
+
+def _version_1_names(model: Module) -> dict[Value, str]:
+    """The leaves that version 1 stored: those reached through modules, lists, tuples and dicts."""
+    leaves = {leaf for _, leaf in model.named_leaves()}
+    names: dict[Value, str] = {}
+    seen: set[int] = set()
+    pending: list[tuple[str, Any]] = [("", model)]
+    while pending:
+        prefix, member = pending.pop()
+        if isinstance(member, Value) and member in leaves:
+            names.setdefault(member, prefix[:-1])
+        elif isinstance(member, Module | list | tuple | dict) and id(member) not in seen:
+            seen.add(id(member))
+            held = vars(member) if isinstance(member, Module) else member
+            entries = held.items() if isinstance(held, dict) else enumerate(held)
+            pending += reversed([(f"{prefix}{key}.", entry) for key, entry in entries])
+    return names
 
 
 def _is_plain(setting: Any) -> bool:
@@ -101,10 +133,12 @@ def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
     return [paths[parameter] for parameter in optimizer.params]
 
 
-def _moments(optimizer: Optimizer, names: list[str]) -> dict[str, Value]:
+def _moments(optimizer: Optimizer, names: Mapping[int, str]) -> dict[str, Value]:
+    """The state of the parameters that `names` gives by their positions."""
+    state = optimizer.state()
     return {
-        f"{_OPTIMIZER}{name}/{slot}": kept[slot]
-        for name, kept in zip(names, optimizer.state(), strict=True)
+        f"{_OPTIMIZER}{name}/{slot}": state[position][slot]
+        for position, name in names.items()
         for slot in optimizer.slots()
     }
 
@@ -124,18 +158,19 @@ def _checked(leaves: Mapping[str, Value], tensors: Mapping[str, Array]) -> dict[
 
 
 def _restored(
-    optimizer: Optimizer, names: list[str], description: Any, moments: Mapping[str, Array]
+    optimizer: Optimizer, names: Mapping[int, str], description: Any, moments: Mapping[str, Array]
 ) -> Optimizer:
     """A copy of `optimizer` as the file has it. The original stays as it is."""
     if description is None:
         raise ValueError("it was saved without an optimizer")
     restored = copy.copy(optimizer)
-    restored.rate, restored._state = constant(np.float64(0)), [{} for _ in names]
+    restored.rate = constant(np.float64(0))
+    restored._state = [{} if i in names else dict(kept) for i, kept in enumerate(optimizer._state)]
     try:
         if (kind := description["kind"]) != type(optimizer).__name__:
             raise ValueError(f"its optimizer is {kind}, not {type(optimizer).__name__}")
-        if sorted(held := description["parameters"]) != sorted(names):
-            raise ValueError(f"its optimizer holds the parameters {held}, but this one {names}")
+        if sorted(held := description["parameters"]) != (ours := sorted(names.values())):
+            raise ValueError(f"its optimizer holds the parameters {held}, but this one {ours}")
         for name, setting in description["settings"].items():
             if not _is_plain(current := vars(optimizer).get(name, NotImplemented)):
                 raise ValueError(f"its optimizer has the setting {name!r}, which this one lacks")
@@ -148,8 +183,8 @@ def _restored(
     return restored
 
 
-def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, bool]:
-    """The tensors, column names and optimizer's description, and whether the checksum holds."""
+def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, int]:
+    """The tensors, column names and optimizer's description, and the format's version."""
     with open(path, "rb") as raw:
         start = raw.read(9)  # the header's length, then its opening brace
     try:
@@ -157,11 +192,14 @@ def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, bool
             metadata = file.metadata() or {}
             _check_format(path, metadata)
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        is_optional = metadata["version"] == "1" and "crc32" not in metadata
+        if not is_optional and metadata.get("crc32") != _checksum(tensors, metadata):
+            raise ValueError(f"{path} is damaged: its contents do not match its checksum")
         columns = json.loads(metadata.get("columns", "null"))
         if not isinstance(columns, list | None):
             raise TypeError("the column names are not a list")
-        is_intact = "crc32" not in metadata or metadata["crc32"] == _checksum(tensors)
-        return tensors, columns, json.loads(metadata.get("optimizer", "null")), is_intact
+        description = json.loads(metadata.get("optimizer", "null"))
+        return tensors, columns, description, int(metadata["version"])
     except safetensors.SafetensorError as error:
         causes = {b"{": "truncated or damaged", b"": "truncated, or not a checkpoint"}
         cause = causes.get(start[8:], "not a checkpoint: it is not a safetensors file")
@@ -182,5 +220,5 @@ def _check_format(path: PathLike, metadata: Mapping[str, str]) -> None:
             f"{path} has format version {version}, newer than the version {VERSION} that this "
             "release reads; upgrade tinygrad-nn"
         )
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise ValueError(f"{path} is damaged: its format version is {version!r}")
