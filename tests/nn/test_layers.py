@@ -102,6 +102,27 @@ def test_a_last_batch_of_one_row_leaves_the_averages_alone(backend):
     assert (model[0].num_batches_tracked.item(), history.backend) == (4, backend)
 
 
+@pytest.mark.parametrize("options", [{}, {"momentum": None}, {"track_running_stats": False}])
+def test_batch_norm_refuses_to_train_on_single_rows(options, backend):
+    X, model = normal(6, 2), nn.Sequential(nn.Linear(2, 3), nn.BatchNorm(3, **options))
+    before = model.state_dict()
+    with pytest.raises(ValueError, match="at least 2 rows"):
+        tg.fit(model, X, normal(6, 3), batch_size=1, backend=backend)
+    for sample in X[0], X[:1]:  # as a loop written by hand would begin
+        with pytest.raises(ValueError, match="at least 2 rows"):
+            model(sample)
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_batch_norm_takes_one_sample_in_eval_mode_and_one_image_in_training():
+    x, layer = normal(3), nn.BatchNorm(3, eps=0)
+    assert_allclose(layer.predict(x), x)
+    assert_allclose(layer.eval()(x[None]).data, x[None])
+    assert_allclose(layer.train()(normal(1, 3, 2, 2)).data.std((0, 2, 3)), 1)
+    with pytest.raises(ValueError, match="no variance"):
+        nn.BatchNorm(3)(normal(1, 3, 1, 1))
+
+
 def test_embedding_adds_up_repeats_and_skips_padding():
     layer = nn.Embedding(4, 2, padding_idx=-1, seed=0)
     rows = layer([[1, 3], [1, 0]])

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -120,6 +121,48 @@ def test_a_model_fitted_on_a_frame_refuses_other_columns():
         model.predict(frame.rename(columns={"b": "c"}))
 
 
+@pytest.mark.parametrize("names", [["a", "b"], [0, 1], [1, 0], ["密度", 7]])
+def test_a_row_of_a_frame_is_held_to_the_same_columns(names):
+    frame, model = pd.DataFrame(X, columns=names), nn.Linear(2, 1)
+    tg.fit(model, frame, X[:, 0], epochs=1, backend="eager")
+    row = frame.iloc[3]
+    assert_allclose(model.predict(row), model.predict(X[3]))
+    assert_allclose(model.predict([row, row]), model.predict(X[[3, 3]]))
+    for swapped in row.iloc[::-1], [row, row.iloc[::-1]], (row.iloc[::-1],):
+        with pytest.raises(ValueError, match="another order"):
+            model.predict(swapped)
+    with pytest.raises(ValueError, match=r"extra \['c', 'd'\]"):
+        model.predict(row.set_axis(["c", "d"]))
+    with pytest.raises(ValueError, match="not dict"):
+        model.predict(row.iloc[::-1].to_dict())
+
+
+def test_a_series_without_names_is_plain_numbers():
+    model = nn.Linear(2, 1)
+    tg.fit(model, pd.DataFrame(X, columns=["a", "b"]), X[:, 0], epochs=1, backend="eager")
+    assert_allclose(model.predict(pd.Series(X[0])), model.predict(X[0]))
+
+
+CELLS = [["1", "2"], ["3", "4"], ["5", "?"]]
+
+
+@pytest.mark.parametrize(
+    ("table", "culprit"),
+    [
+        (np.array(CELLS, object), "'?', at row 2, column 1"),
+        ([[1, 2], [3, 4], [5, "?"]], "'?', at row 2, column 1"),
+        (pd.DataFrame(np.array(CELLS, object), columns=[0, 1]), "'?', at row 2, column 1"),
+        (pd.DataFrame({"a": [1, 2, 3], "b": [None, "2.5", "n/a"]}), "'n/a', at row 2, column 'b'"),
+        (pd.Series(["1", "?"]), "'?', at index 1"),
+        (np.array([["1", None]]), "NoneType, at row 0, column 1"),
+        ([["1", "2"]], "'1', at row 0, column 0"),
+    ],
+)
+def test_the_cell_that_is_no_number_is_named(table, culprit):
+    with pytest.raises(ValueError, match=re.escape(culprit) + "$"):
+        nn.Linear(2, 1).predict(table)
+
+
 def test_sequential_takes_modules_and_functions():
     model = nn.Sequential(nn.Linear(2, 3, seed=0), np.tanh, lambda x: 2 * x)
     assert_allclose(model(X).data, 2 * np.tanh(X @ model[0].weight.data))
@@ -133,7 +176,7 @@ def test_sequential_takes_modules_and_functions():
 def test_linear_takes_a_sample_or_a_batch():
     layer = nn.Linear(2, 3, init="textbook", seed=0)
     weight, bias = layer.state_dict().values()
-    assert ((weight > 0) & (weight < 1)).all() and ((bias > 0) & (bias < 1)).all()
+    assert ((weight > 0) & (weight < 1)).all() and ((bias > -1) & (bias < 0)).all()
     for x in X, X[0], X[None]:
         assert_allclose(layer(x).data, x @ weight + bias, strict=True)
 
@@ -146,7 +189,14 @@ def test_first_weights_suit_the_activation(activation, bound):
     hidden, output = nn.MLP([50, 100, 50], activation, seed=0).layers
     assert_allclose(abs(hidden.weight.data).max(), bound, rtol=0.01)
     assert_allclose(abs(output.weight.data).max(), (6 / 150) ** 0.5, rtol=0.01)
-    assert not hidden.bias.data.any()
+    assert_allclose(abs(hidden.bias.data).max(), (3 / 50) ** 0.5, rtol=0.05)
+    assert not output.bias.data.any()
+
+
+@pytest.mark.parametrize("sizes", [[2, 3, 1], [1, 1, 1], [19, 8, 4]])
+def test_the_textbooks_first_weights_and_thresholds_are_between_0_and_1(sizes):
+    for array in nn.MLP(sizes, init="textbook", seed=0).to_textbook():
+        assert ((array > 0) & (array < 1)).all()
 
 
 def test_seeds_decide_the_weights():
@@ -162,8 +212,8 @@ def test_seeds_decide_the_weights():
 
 def test_an_mlp_labels_its_results_and_takes_an_activation_for_each_unit():
     model = nn.MLP([2, 3, 1], [["relu", np.sin, "relu"]], "linear", seed=0)
-    v, _, w, _ = model.state_dict().values()
-    hidden = np.where([True, False, True], np.maximum(X @ v, 0), np.sin(X @ v))
+    v, bias, w, _ = model.state_dict().values()
+    hidden = np.where([True, False, True], np.maximum(X @ v + bias, 0), np.sin(X @ v + bias))
     out = model(X)
     assert_allclose(out.data, hidden @ w)
     labels = [node.label for node in tg.engine.ancestors([out]) if node.op and node.label]

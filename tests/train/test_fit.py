@@ -57,6 +57,18 @@ def test_the_defaults_learn(data):
     assert 5000 <= history.steps < 5100
 
 
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu"])
+@pytest.mark.parametrize("name", ["circles", "moons", "spirals", "xor"])
+def test_the_defaults_learn_every_built_in_set(name, activation):
+    solved = 0
+    for seed in range(20):
+        tg.seed(seed)
+        inputs, labels = getattr(datasets, name)()
+        tg.fit(model := nn.MLP([2, 16, 16, 1], activation), inputs, labels)
+        solved += tg.accuracy(model.predict(inputs), labels) >= 0.97
+    assert solved >= 19
+
+
 @pytest.mark.parametrize("batch_size", [1, 5, None])
 def test_fit_equals_a_hand_written_loop(backend, batch_size):
     model, twin = network(), network()
@@ -261,7 +273,7 @@ def spoiled(array, where, what):
         ({"X": spoiled(X, (7, 2), np.nan)}, "X holds NaN at row 7, column 2"),
         ({"y": spoiled(Y, (3, 1), np.inf)}, "y holds infinity at row 3, column 1"),
         ({"X": [["a", 1, 2]] * 23}, "text"),
-        ({"X": pd.DataFrame({"size": X[:, 0], "colour": "red"})}, "'colour'.*text"),
+        ({"X": pd.DataFrame({"size": X[:, 0], "colour": "red"})}, "text.*'colour'"),
         ({"X": [[1, None, 2]] * 23}, "NoneType"),
         ({"X": [[1, 2, 3], [1]]}, "ragged"),
         ({"X": X[:0], "y": Y[:0]}, "no rows"),

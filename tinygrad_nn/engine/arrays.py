@@ -18,8 +18,11 @@ _WORTH_SHARING = 1 << 14  # bytes
 _snapshots: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-def real_array(data: Any, what: str = "data") -> Array:
-    """`data` as an array of real numbers, copied only if it has to be."""
+def real_array(data: Any, what: str = "data", columns: list[Any] | None = None) -> Array:
+    """`data` as an array of real numbers, copied only if it has to be.
+
+    An error names the cell at fault, by its name in `columns` if that is given.
+    """
     if data.__class__ is np.ndarray and data.dtype.kind in "biuf":
         return data
     if isinstance(data, np.ndarray) and np.ma.is_masked(data):
@@ -32,12 +35,30 @@ def real_array(data: Any, what: str = "data") -> Array:
         return array
     if array.dtype.kind == "c":
         raise TypeError(f"{what} must be real, not complex")
-    for entry in array.flat:
+    if (culprit := _first_non_number(array)) is None:
+        return array.astype(FLOAT64)
+    entry, index = array.flat[culprit], [int(i) for i in np.unravel_index(culprit, array.shape)]
+    place = f", at index {', '.join(map(str, index))}" if index else ""
+    if array.ndim == 2:
+        place = f", at row {index[0]}, column {columns[index[1]] if columns else index[1]!r}"
+    if isinstance(entry, str | bytes):
+        raise TypeError(f"{what} must hold numbers, not text such as {str(entry)!r}{place}")
+    raise TypeError(f"{what} must hold real numbers, not {type(entry).__name__}{place}")
+
+
+def _first_non_number(array: Array) -> int | None:
+    """One '?' makes text of the numbers around it, so those are blamed only if nothing else is."""
+    numeral = None
+    for position, entry in enumerate(array.flat):
         if isinstance(entry, str | bytes):
-            raise TypeError(f"{what} must hold numbers, not text such as {str(entry)!r}")
-        if array.dtype.kind != "O" or not isinstance(entry, numbers.Real | np.bool_):
-            raise TypeError(f"{what} must hold real numbers, not {type(entry).__name__}")
-    return array.astype(FLOAT64)
+            try:
+                float(entry)
+            except ValueError:
+                return position
+            numeral = position if numeral is None else numeral
+        elif array.dtype.kind != "O" or not isinstance(entry, numbers.Real | np.bool_):
+            return position
+    return numeral
 
 
 def held_type(dtype: DTypeLike) -> np.dtype[Any]:

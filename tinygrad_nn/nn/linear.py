@@ -72,7 +72,8 @@ class Linear(Module):
         self.n_in, self.n_out = shape = check_size(n_in, "n_in"), check_size(n_out, "n_out")
         rng, dtype = numpy_generator(seed), float_type(dtype)
         self.weight = Value(initial_weights(init, rng, shape, shape), dtype=dtype)
-        start = rng.random(n_out) if init == "textbook" else np.zeros(n_out)
+        # The book draws thresholds from (0, 1), and a bias is a negated threshold.
+        start = -rng.random(n_out) if init == "textbook" else np.zeros(n_out)
         self.bias = Value(start, dtype=dtype) if bias else None
 
     def forward(self, x: object) -> Value:
@@ -119,11 +120,16 @@ class MLP(Module):
             )
         self.activations = list(map(check_activation, [*hidden, output], self.sizes[1:]))
 
-        seeds = numpy_generator(seed).integers(2**62, size=depth + 1).tolist()
+        rng = numpy_generator(seed)
+        seeds = rng.integers(2**62, size=depth + 1).tolist()
         for i, (n_in, n_out) in enumerate(itertools.pairwise(self.sizes)):
             after = self.activations[i]
             suited = _INIT_BEFORE.get(after) if i < depth and isinstance(after, str) else None
             self.layers.append(Linear(n_in, n_out, init=init or suited, seed=seeds[i], dtype=dtype))
+        if init is None and depth and (bias := self.layers[0].bias) is not None:
+            # With zeros, every unit's boundary passes through the origin, and a network with few
+            # inputs often never leaves that symmetry. The variance is 1 / inputs.
+            bias.assign(rng.uniform(-1, 1, bias.shape) * math.sqrt(3 / self.sizes[0]))
         for path, parameter in self.named_parameters():
             parameter.label = path
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ..engine.arrays import FLOAT32, FLOAT64
 from ..engine.context import no_grad
-from ..engine.value import Value
+from ..engine.value import Value, peek
 from .linear import check_size
 from .module import Module, float_type
 from .rows import as_rows, chunk_rows
@@ -89,8 +89,9 @@ class LayerNorm(Module):
 class BatchNorm(Module):
     """Normalises each channel of (rows, channels, ...): by the batch, or in eval mode by averages.
 
-    A batch with one number for each channel has no variance. It is treated as in eval mode, and
-    leaves the running statistics alone. With `momentum=None` they weigh all batches equally.
+    A batch with one number for each channel has no variance. Once larger batches have left
+    averages, as before an epoch's short last batch, it uses them and leaves them alone; until then
+    it is refused. With `momentum=None` the averages weigh all batches equally.
     """
 
     def __init__(
@@ -126,6 +127,12 @@ class BatchNorm(Module):
             return vector.reshape(-1, *[1] * (given.ndim - 2)) if given.ndim > 2 else vector
 
         count = given.size // self.num_features
+        if count == 1 and not self._has_statistics():
+            raise ValueError(
+                f"{self} cannot normalise shape {given.shape}: one number for each channel has no "
+                "variance, and there are no running averages to use instead. Give every batch at "
+                "least 2 rows (batch_size), or use nn.LayerNorm; to predict, call model.predict"
+            )
         if self.track_running_stats and (count < 2 or not self.training):
             deviations = given - by_channel(self.running_mean)
             variance = by_channel(self.running_var)
@@ -138,6 +145,12 @@ class BatchNorm(Module):
         if self.weight is None or self.bias is None:
             return out
         return out * by_channel(self.weight) + by_channel(self.bias)
+
+    def _has_statistics(self) -> bool:
+        if not self.track_running_stats:
+            return False
+        # The count only grows, so a compiled step need not look at it again.
+        return not self.training or bool(peek(self.num_batches_tracked))
 
     def _remember(self, mean: Value, variance: Value, count: int) -> None:
         with no_grad():

@@ -23,9 +23,10 @@ def as_rows(data: Any, what: str) -> Array:
         if not hasattr(data, "iloc"):
             return real_array(data, what)
         frame = data if data.ndim == 2 else data.to_frame()
-        odd = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
-        for i in odd:
-            real_array(frame.iloc[:, i].dropna(), f"{what}, column {frame.columns[i]!r},")
+        if odd := [i for i, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]:
+            cells = frame.iloc[:, odd].astype(object)
+            cells = np.where(cells.isna(), np.nan, cells)
+            real_array(cells if data.ndim == 2 else cells[:, 0], what, frame.columns[odd].tolist())
         array = data.to_numpy()
         return array if array.dtype.kind in "biuf" else data.to_numpy(float, na_value=np.nan)  # type: ignore[no-any-return]
     except TypeError as error:
@@ -46,8 +47,13 @@ def column_names(X: Any) -> list[str] | None:
 
 
 def check_columns(expected: Sequence[str] | None, X: Any) -> None:
-    given = column_names(X)
-    if expected is None or given is None or given == list(expected):
+    if expected is None:
+        return
+    if isinstance(X, list) and X and hasattr(X[0], "iloc"):
+        for row in X:
+            check_columns(expected, row)
+    given = column_names(X) or _row_labels(X, expected)
+    if given is None or given == list(expected):
         return
     if sorted(given) == sorted(expected):
         raise ValueError(f"the columns are in another order: {given}; expected {list(expected)}")
@@ -58,6 +64,15 @@ def check_columns(expected: Sequence[str] | None, X: Any) -> None:
     raise ValueError(
         f"the columns differ from those the model was fitted on: missing {missing}, extra {extra}"
     )
+
+
+def _row_labels(X: Any, expected: Sequence[str]) -> list[str] | None:
+    """The labels of the Series in `X`, if they name columns. They may only number the entries."""
+    parts = X if isinstance(X, tuple) else (X,)
+    labels = [label for part in parts if hasattr(part, "iloc") for label in part.index]
+    names = list(map(str, labels))
+    are_words = len(labels) == len(expected) and all(isinstance(x, str) for x in labels)
+    return names if are_words or not set(names).isdisjoint(expected) else None
 
 
 def as_batch(rows: Array, float_type: np.dtype[Any]) -> Value:

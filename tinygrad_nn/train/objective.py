@@ -20,6 +20,7 @@ from .data import Table
 Loss = Callable[..., Value]
 
 _BUILT_IN = (losses.squared_error, losses.mse, losses.binary_cross_entropy, losses.cross_entropy)
+_WEIGHT_NAMES = ("sample_weight", "sample_weights", "weight", "weights", "w")
 
 
 class BatchLoss:
@@ -40,9 +41,7 @@ class BatchLoss:
             self._mean_weight = float(table.weight[table.rows].mean())
             if self._mean_weight == 0:
                 raise ValueError("sample_weight is zero in all rows on one side of the split")
-            self._names_weight = _accepts(loss, *[None] * (1 + self._passes_target), weight=None)
-            if not self._names_weight and not _accepts(loss, None, None, None):
-                raise ValueError("sample_weight needs a loss(prediction, target, weight)")
+            self._weight_keyword = _weight_keyword(loss, 1 + self._passes_target)
 
     def __call__(self, *batch: Value) -> Value:
         table, context = self._table, thread.context
@@ -69,8 +68,8 @@ class BatchLoss:
     def _weighted(self, arguments: tuple[Any, ...], weight: Value) -> Value:
         mean = weight.mean()
         weight = where(mean == 0, 1, weight) / where(mean == 0, 1, mean)
-        if self._names_weight:
-            return self._loss(*arguments, weight=weight) * (mean / self._mean_weight)
+        if keyword := self._weight_keyword:
+            return self._loss(*arguments, **{keyword: weight}) * (mean / self._mean_weight)
         return self._loss(*arguments, weight) * (mean / self._mean_weight)
 
     def _check(self, prediction: Any, target: Value | None, loss: Any) -> None:
@@ -105,6 +104,28 @@ def _accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _weight_keyword(loss: Loss, taken: int) -> str | None:
+    """The argument for the rows' weights, or None if it is the next after `taken` positions.
+
+    An argument with another name and a default, or with a default such as 0.5, is a setting.
+    """
+    signature = inspect.signature(loss.forward if isinstance(loss, Module) else loss)
+    rest = list(signature.parameters.values())[taken:]
+    if rest and rest[0].kind <= rest[0].POSITIONAL_OR_KEYWORD and rest[0].default is rest[0].empty:
+        return None
+    for name in _WEIGHT_NAMES:
+        for found in rest:
+            default = found.default
+            is_neutral = default is None or (isinstance(default, int | float) and default == 1)
+            by_keyword = found.kind in (found.POSITIONAL_OR_KEYWORD, found.KEYWORD_ONLY)
+            if found.name == name and by_keyword and (is_neutral or default is found.empty):
+                return name
+    raise ValueError(
+        f"sample_weight needs a loss(prediction, target, weight), but this one takes {signature}; "
+        "add an argument weight=None, and multiply each row's loss by it"
+    )
 
 
 def _check_not_crossed(target: Value, loss: Value) -> None:
