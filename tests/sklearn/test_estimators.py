@@ -1,5 +1,6 @@
 """The estimators, held to scikit-learn's checks and to the numbers of its own estimators."""
 
+import copy
 import pickle
 import runpy
 from pathlib import Path
@@ -54,13 +55,7 @@ def assert_same_network(ours, theirs, tolerance=1e-10):
     assert ours.loss_ == pytest.approx(theirs.loss_, abs=tolerance)
 
 
-@parametrize_with_checks(
-    [
-        MLPClassifier((20,), learning_rate_init=0.02, max_iter=40),
-        MLPRegressor((20,), learning_rate_init=0.02, max_iter=40),
-        Perceptron(max_iter=8),
-    ]
-)
+@parametrize_with_checks([MLPClassifier(), MLPRegressor(), Perceptron()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -172,6 +167,70 @@ def test_the_perceptron_takes_scikit_learns_steps(y, arguments, backend):
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-10)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-10)
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def assert_same_perceptron(rows, y, backend, arguments, fitting):
+    ours, theirs = both(Perceptron, shuffle=False, **arguments)
+    ours.set_params(backend=backend).fit(rows, y, **fitting)
+    theirs.fit(rows, y, **copy.deepcopy(fitting))  # it trains the given arrays in place
+    assert (ours.backend_, ours.n_iter_, ours.t_) == (backend, theirs.n_iter_, theirs.t_)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-9)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-9)
+
+
+GAPPY = np.where(abs(X) < 0.5, 0, X)
+
+
+@pytest.mark.parametrize("y", [WORDS, WORDS == "是"], ids=["three classes", "two"])
+@pytest.mark.parametrize(
+    ("rows", "arguments", "fitting"),
+    [
+        (X, {}, {}),
+        (X, {"penalty": "l2", "alpha": 0.01}, {"sample_weight": np.full(50, 50)}),
+        (X, {"penalty": "l1", "alpha": 0.01}, {"sample_weight": WEIGHTS}),
+        (sparse.csr_array(GAPPY), {}, {}),
+        (sparse.csc_array(GAPPY), {"penalty": "elasticnet", "alpha": 0.01}, {}),
+        (X, {"class_weight": "balanced"}, {"sample_weight": WEIGHTS}),
+        (X, {"early_stopping": True, "validation_fraction": 0.3}, {}),
+    ],
+)
+def test_the_perceptron_ends_where_scikit_learns_does(rows, y, arguments, fitting, backend):
+    assert_same_perceptron(rows, y, backend, arguments, fitting)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_perceptron_agrees_on_random_settings(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    y, units = pick((SIGNAL.argmax(1), 3), (SIGNAL[:, :2].argmax(1), 1))
+    arguments = {
+        "penalty": pick(None, "l2", "l1", "elasticnet"),
+        "alpha": pick(1e-4, 0.01),
+        "eta0": pick(1, 0.3),
+        "class_weight": pick(None, "balanced", {0: 3, 1: 0.5}),
+        "fit_intercept": pick(True, True, False),
+        "max_iter": 30,
+    }
+    fitting = {
+        "sample_weight": pick(None, 50 * WEIGHTS, rng.integers(0, 3, 50)),
+        "intercept_init": pick(None, rng.normal(size=units)),
+        "coef_init": pick(None, rng.normal(size=(units, 4))),
+    }
+    rows = pick(X, sparse.csr_array(GAPPY))
+    assert_same_perceptron(rows, y, "eager" if seed % 4 else "native", arguments, fitting)
+
+
+def test_equal_weights_do_not_strengthen_the_perceptrons_penalty():
+    model, y = Perceptron(penalty="l2", alpha=0.01, tol=None, max_iter=9), SIGNAL[:, 0] > 0
+    heavy = clone(model).fit(X, y, sample_weight=np.full(50, 50))
+    np.testing.assert_allclose(heavy.coef_, 50 * model.fit(X, y).coef_)
+
+
+def test_a_long_perceptron_fit_compiles():
+    assert Perceptron().fit(*load_digits(return_X_y=True)).backend_ == "native"
 
 
 def test_the_perceptron_goes_on_from_given_weights_and_l1_zeroes_them():

@@ -30,6 +30,8 @@ FLOATS = (np.float64, np.float32)
 # code. So `fit` is told of this many times the epochs when it weighs compilation against them.
 _USUAL_REFITS = 8
 
+Layers = tuple[list[Array], list[Array]]  # weights and biases
+
 
 class Rows(NamedTuple):
     X: Array
@@ -42,7 +44,7 @@ class Rows(NamedTuple):
 
     def pick(self, rows: Array) -> Rows:
         weight = None if self.weight is None else self.weight[rows]
-        return Rows(self.X[rows], self.target[rows], weight)
+        return Rows(self.X.take(rows, 0), self.target[rows], weight)
 
 
 class Network(Module):
@@ -64,7 +66,7 @@ class Network(Module):
             x = (activate(self.activation, x) if depth else x) @ weight + bias
         return x
 
-    def arrays(self) -> tuple[list[Array], list[Array]]:
+    def arrays(self) -> Layers:
         return [np.array(peek(w)) for w in self.weights], [np.array(peek(b)) for b in self.biases]
 
 
@@ -83,16 +85,14 @@ class Plateau:
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """Subclasses have scikit-learn's arguments as attributes, and the three methods below."""
+    """Subclasses have scikit-learn's arguments as attributes, and the two methods below."""
+
+    loss_curve_: list[float]
 
     def _network(self, dtype: Any = None) -> Network:
         raise NotImplementedError
 
     def _keep(self, weights: list[Array], biases: list[Array]) -> None:
-        raise NotImplementedError
-
-    def _quality(self, outputs: Array, rows: Rows) -> float:
-        """What `score` would say of these outputs, without its checks."""
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
@@ -112,12 +112,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         pieces = gen_batches(X.shape[0], chunk_rows([X]))
         return np.concatenate([network.predict(dense(X[piece])) for piece in pieces])
 
-    def _start_records(self) -> None:
-        self.loss_curve_: list[float] = []
-        self._scores: list[float] = []
-        self._plateau = Plateau()
-
-    def _split(self, rows: Rows, rng: np.random.RandomState) -> tuple[Rows, Rows | None]:
+    def _split(
+        self, rows: Rows, rng: np.random.RandomState, *, in_order: bool = False
+    ) -> tuple[Rows, Rows | None]:
         """The rows to train on, and those that early stopping scores."""
         if not self.early_stopping:
             return rows, None
@@ -134,7 +131,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         parts = train_test_split(
             np.arange(count), test_size=held, stratify=classes, random_state=rng
         )
-        training, held_out = map(rows.pick, parts)
+        training, held_out = (rows.pick(np.sort(part) if in_order else part) for part in parts)
         if held_out.mean_weight == 0:
             raise ValueError("the weights are zero in every validation row")
         return training, held_out
@@ -143,36 +140,28 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self,
         network: Network,
         rows: Rows,
-        held_out: Rows | None,
         rng: np.random.RandomState,
         *,
         epochs: int,
-        patience: float,
+        has_stalled: Callable[[float], bool],
+        result: Callable[[], Layers],
         go_on: Callable[[], bool] = lambda: False,
         **options: Any,
     ) -> bool:
-        """Train until a plateau of `patience` epochs, and say whether one came in time.
+        """Train until `has_stalled(loss)` after an epoch, and say whether that came in time.
 
-        On a plateau, `go_on` may change the optimizer and ask for more.
+        `go_on` may then change the optimizer and ask for more. `result` gives the weights to keep.
         """
-        plateau, best = self._plateau, None
-        self.n_iter_ = 0
+        self.n_iter_, stalled = 0, False
 
         def until(history: History) -> bool:
-            nonlocal best
+            nonlocal stalled
             self.n_iter_ += 1
             self.loss_curve_.append(loss := history.loss[-1])
             if self.verbose:
                 print(f"Iteration {self.n_iter_}, loss = {loss:.8f}")
-            if held_out is None:
-                plateau.add(-loss, self.tol)
-            else:
-                self._scores.append(score := self._quality(network.predict(held_out.X), held_out))
-                if self.verbose:
-                    print(f"Validation score: {score:f}")
-                if plateau.add(score, self.tol):
-                    best = network.arrays()
-            return plateau.epochs >= patience or self.n_iter_ == epochs
+            stalled = has_stalled(loss)
+            return stalled or self.n_iter_ == epochs
 
         try:
             while self.n_iter_ < epochs:
@@ -190,16 +179,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     **options,
                 )
                 self.backend_ = history.backend
-                if plateau.epochs >= patience:
-                    if not go_on():
-                        return True
-                    plateau.epochs = 0
+                if stalled and not go_on():
+                    return True
             return False
         except DivergenceError as error:
             cause = str(error).partition(". ")[0]
             raise ValueError(f"{cause}; scale the features, or lower the learning rate") from error
         finally:  # so that Ctrl-C keeps what was learnt
-            self._keep(*(best or network.arrays()))
+            self._keep(*result())
 
     def _warn_unconverged(self, stacklevel: int) -> None:
         warnings.warn(

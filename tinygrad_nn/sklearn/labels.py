@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, type_of_target, unique_labels
 from sklearn.utils.validation import column_or_1d
 
@@ -60,25 +60,18 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         target = (
             (y == y.max()) & (y != 0) if self._multilabel else np.searchsorted(self.classes_, y)
         )
-        weight = row_weights(sample_weight, len(y))
-        if self.class_weight is not None:
-            by_class = self._class_weights(y, target, weight, partial)
-            product = by_class if weight is None else weight * by_class
-            weight = row_weights(product, len(y), "class_weight")
-        return Rows(dense(X), target.astype(np.int64), weight)
+        return Rows(dense(X), target.astype(np.int64), row_weights(sample_weight, len(y)))
 
-    def _class_weights(self, y: Array, target: Array, weight: Array | None, partial: bool) -> Any:
+    def _check_class_weight(self, partial: bool) -> None:
         if partial and self.class_weight == "balanced":
             raise ValueError(
                 'class_weight="balanced" needs all the rows, which partial_fit never sees; pass a '
                 "dict, such as one from sklearn.utils.class_weight.compute_class_weight"
             )
-        if self._multilabel:
-            return compute_sample_weight(self.class_weight, y)
-        if self.class_weight == "balanced":
-            totals = np.bincount(target, weight)
-            return totals.mean() / np.where(totals > 0, totals, 1)[target]
-        return compute_class_weight(self.class_weight, classes=self.classes_, y=y)[target]
+
+    def _weight_of_each_class(self, rows: Rows) -> Array:
+        labels = self.classes_[rows.target]
+        return np.asarray(compute_class_weight(self.class_weight, classes=self.classes_, y=labels))
 
     def _output_count(self) -> int:
         return 1 if len(self.classes_) == 2 and not self._multilabel else len(self.classes_)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -22,7 +23,7 @@ from ..engine.ops.elementwise import exp, where
 from ..engine.value import Value, constant, peek
 from ..nn.activations import activate
 from ..nn.linear import check_size
-from .base import FLOATS, Estimator, Network, Rows
+from .base import FLOATS, Estimator, Network, Plateau, Rows
 from .checks import check_arguments, dense, row_weights
 from .labels import Classifier
 
@@ -128,7 +129,9 @@ class _MLP(Estimator):
         self.n_layers_, self.t_ = len(sizes), 0
         self._moments: list[dict[str, Value]] = []
         self._slowdown = 1.0
-        self._start_records()
+        self.loss_curve_ = []
+        self._scores: list[float] = []
+        self._plateau = Plateau()
 
     def _objective(self, network: Network, rows: Rows) -> Any:
         return partial(_penalised, self._error(), network.weights, self.alpha / rows.mean_weight)
@@ -169,15 +172,30 @@ class _MLP(Estimator):
             if slowing := policy == "adaptive" and optimizer.lr > _LEAST_ADAPTIVE_RATE:
                 self._slowdown *= 5
                 optimizer.lr /= 5
+                self._plateau.epochs = 0
             return slowing
+
+        best = None
+
+        def has_stalled(loss: float) -> bool:
+            nonlocal best
+            if held_out is None:
+                self._plateau.add(-loss, self.tol)
+            else:
+                self._scores.append(score := self._quality(network.predict(held_out.X), held_out))
+                if self.verbose:
+                    print(f"Validation score: {score:f}")
+                if self._plateau.add(score, self.tol):
+                    best = network.arrays()
+            return self._plateau.epochs > self.n_iter_no_change
 
         converged = self._descend(
             network,
             rows,
-            held_out,
             rng,
             epochs=1 if one_epoch else self.max_iter,
-            patience=self.n_iter_no_change + 1,
+            has_stalled=has_stalled,
+            result=lambda: best or network.arrays(),
             go_on=slow_down,
             loss=self._objective(network, rows),
             optimizer=optimizer,
@@ -272,8 +290,21 @@ class MLPClassifier(Classifier, _MLP):
     def _rows(self, *data: Any, first: bool, partial: bool) -> Rows:
         rows = self._labelled_rows(*data, first=first, partial=partial)
         self.n_outputs_ = self._output_count()
+        if self.class_weight is not None:
+            by_class = self._class_weights(rows, partial)
+            product = by_class if rows.weight is None else rows.weight * by_class
+            rows = rows._replace(weight=row_weights(product, len(product), "class_weight"))
         self.out_activation_ = "logistic" if self._multilabel or self.n_outputs_ == 1 else "softmax"
         return rows
+
+    def _class_weights(self, rows: Rows, partial: bool) -> Any:
+        self._check_class_weight(partial)
+        if self._multilabel:
+            return compute_sample_weight(self.class_weight, rows.target)
+        if self.class_weight == "balanced":
+            totals = np.bincount(rows.target, rows.weight)
+            return totals.mean() / np.where(totals > 0, totals, 1)[rows.target]
+        return self._weight_of_each_class(rows)[rows.target]
 
     def _error(self) -> Any:
         return nn.cross_entropy if self.out_activation_ == "softmax" else _logistic_error

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 from ..engine.arrays import Array
-from ..engine.ops.elementwise import where
-from ..engine.value import Value
-from ..optim import Optimizer, State
-from .base import FLOATS, Estimator, Network, Rows
-from .checks import check_arguments
+from ..engine.value import peek
+from .base import FLOATS, Estimator, Layers, Network, Plateau, Rows
+from .checks import check_arguments, row_weights
 from .labels import Classifier
+from .perceptron_rule import Rule, Units
 
 _MOST_REPEATS = 4  # of a row, on average
 
@@ -60,16 +60,17 @@ class Perceptron(Classifier, Estimator):
             self.coef_: Array = _shaped_like(self.coef_, coef_init, "coef_init")
         if intercept_init is not None:
             self.intercept_: Array = _shaped_like(self.intercept_, intercept_init, "intercept_init")
-        self._start_records()
-        self.t_ = 1.0
-        if not self._run_epochs(rows, self.max_iter) and self.tol is not None:
+        self.loss_curve_, self.t_ = [], 1.0
+        converged = self._run_epochs(rows, self.max_iter, is_sparse=sparse.issparse(X))
+        if not converged and self.tol is not None:
             self._warn_unconverged(stacklevel=3)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one epoch. The first call lists all the `classes`."""
         first = not self.__sklearn_is_fitted__()
-        self._run_epochs(self._prepare(X, y, sample_weight, classes, first=first, partial=True), 1)
+        rows = self._prepare(X, y, sample_weight, classes, first=first, partial=True)
+        self._run_epochs(rows, 1, is_sparse=sparse.issparse(X))
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -86,69 +87,90 @@ class Perceptron(Classifier, Estimator):
 
     def _prepare(self, X: Any, y: Any, *rest: Any, first: bool, partial: bool) -> Rows:
         check_arguments(vars(self), partial)
+        self._check_class_weight(partial)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS, reset=first)
         rows = self._labelled_rows(X, y, *rest, first=first, partial=partial)
         if first:
             outputs = self._output_count()
             self._keep([np.zeros((X.shape[1], outputs), X.dtype)], [np.zeros(outputs, X.dtype)])
-            self._start_records()
-            self.t_ = 1.0
+            self.loss_curve_, self.t_ = [], 1.0
         return rows
 
-    def _run_epochs(self, rows: Rows, epochs: int) -> bool:
-        rng = check_random_state(self.random_state)
-        rows, held_out = self._split(rows, rng)
-        count = len(rows.X)
+    def _run_epochs(self, rows: Rows, epochs: int, *, is_sparse: bool) -> bool:
+        rng, count = check_random_state(self.random_state), len(rows.X)
+        by_class = None if self.class_weight is None else self._weight_of_each_class(rows)
+        if by_class is not None:
+            row_weights(by_class, len(by_class), "class_weight")
+        rows, held_out = self._split(rows, rng, in_order=True)
         if self.shuffle:
             rows = _canonical(rows)
-        network = self._network(self.coef_.dtype)
-        network.biases[0].requires_grad = bool(self.fit_intercept)
         l1_share = {"l2": 0, "l1": 1}.get(self.penalty or "", self.l1_ratio)
-        # `fit` divides the weights by their mean, and here a weight of 2 is to double the update.
-        rate = self.eta0 * rows.mean_weight
         strength = 0 if self.penalty is None else self.alpha
-        rule = _Shrinking(
-            network.parameters(), rate, strength * l1_share, strength * (1 - l1_share)
+        units = Units(
+            self.coef_,
+            self.intercept_,
+            by_class,
+            l1=strength * l1_share,
+            l2=strength * (1 - l1_share),
+            is_sparse=is_sparse,
+            adds_objective=self.tol is not None and held_out is None and epochs > 1,
         )
+        units.biases[0].requires_grad = bool(self.fit_intercept)
+        stops = _Stops(units, len(rows.X), held_out, self.tol, self.n_iter_no_change)
+        # `fit` would divide the weights by their mean, so they travel with the labels.
+        columns = [rows.target] if rows.weight is None else [rows.target, rows.weight]
         converged = self._descend(
-            network,
-            rows,
-            held_out,
+            units,
+            Rows(rows.X, np.column_stack(columns), None),
             rng,
             epochs=epochs,
-            patience=self.n_iter_no_change,
-            loss=_criterion,
-            optimizer=rule,
+            has_stalled=stops.have_all_stalled,
+            result=stops.result,
+            loss=units.criterion,
+            optimizer=Rule(units, self.eta0),
             batch_size=1,
         )
         self.t_ += self.n_iter_ * count
         return converged
 
 
-def _criterion(scores: Value, labels: Value, weight: Any = None) -> Value:
-    """Σ δ · score over the mistakes, where δ is −1 for a row's own class. 0 is a mistake."""
-    outputs = scores.shape[1]
-    own = labels[:, None] == (np.arange(outputs) if outputs > 1 else 1)
-    wrongness = where(own, -scores, scores)
-    losses: Value = where(wrongness >= 0, wrongness, 0).sum(1)
-    return (losses if weight is None else losses * weight).mean()
+class _Stops:
+    """The units learn in one pass, but each ends with the weights of the epoch when it stalled."""
 
+    def __init__(
+        self, units: Units, rows: int, held_out: Rows | None, tol: float | None, patience: int
+    ) -> None:
+        self._units, self._rows, self._held_out = units, rows, held_out
+        self._tol, self._patience = tol, patience
+        self._plateaus = {unit: Plateau() for unit in range(len(units.classes))}
+        self._ended: dict[int, tuple[Array, Array]] = {}
+        self._total: Any = 0.0
 
-class _Shrinking(Optimizer):
-    """Gradient descent with the penalties applied to the weights, so L1 reaches exact zeros."""
+    def have_all_stalled(self, loss: float) -> bool:
+        if self._tol is None:
+            return False
+        scores = self._scores().tolist()
+        for unit, plateau in list(self._plateaus.items()):
+            plateau.add(scores[unit], self._tol)
+            if plateau.epochs >= self._patience:
+                weights, biases = peek(self._units.weights[0]), peek(self._units.biases[0])
+                self._ended[unit] = weights[:, unit].copy(), biases[unit]
+                del self._plateaus[unit]
+        return not self._plateaus
 
-    def __init__(self, params: list[Value], lr: float, l1: float, l2: float) -> None:
-        super().__init__(params, lr)
-        self.l1, self.l2 = l1, l2
+    def _scores(self) -> Array:
+        """Each unit's accuracy on the held-out rows, or its mean objective, negated."""
+        if (held := self._held_out) is not None:
+            own = held.target[:, None] == self._units.classes
+            return np.asarray(np.average((self._units.predict(held.X) > 0) == own, 0, held.weight))
+        before, self._total = self._total, np.array(peek(self._units.objective))
+        return np.asarray((before - self._total) / self._rows)
 
-    def update(self, weight: Any, grad: Any, lr: Any, state: State) -> Any:
-        penalised = weight.ndim == 2  # the intercepts are not
-        if penalised and self.l2:
-            weight = weight * np.maximum(1 - lr * self.l2, 0)
-        weight = weight - lr * grad
-        if penalised and self.l1:
-            weight = weight - np.clip(weight, -lr * self.l1, lr * self.l1)
-        return weight
+    def result(self) -> Layers:
+        weights, biases = self._units.arrays()
+        for unit, ended in self._ended.items():
+            weights[0][:, unit], biases[0][unit] = ended
+        return weights, biases
 
 
 def _canonical(rows: Rows) -> Rows:
@@ -157,7 +179,7 @@ def _canonical(rows: Rows) -> Rows:
     The rule depends on the rows' order. Shuffling from this one makes a weight of 2 the same as a
     row that is there twice.
     """
-    direction = np.cos(np.arange(1.0, rows.X.shape[1] + 1))
+    direction = np.sin(np.arange(1.0, rows.X.shape[1] + 1))
     order = np.argsort(np.einsum("ij,j", np.ascontiguousarray(rows.X), direction) + rows.target)
     if rows.weight is None or (rows.weight % 1).any() or rows.mean_weight > _MOST_REPEATS:
         return rows.pick(order)
