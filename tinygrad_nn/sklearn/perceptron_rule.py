@@ -122,7 +122,8 @@ class Rule(Optimizer):
     def _pull_to_zero(self, units: Units) -> None:
         weight, due, paid = units.weights[0], units.l1_due, units.l1_paid
         due.assign(due + self.pull)
-        pull = weight.clip(-due - paid, due - paid)
+        least, most = -due - paid, due - paid
+        pull = where(weight < least, least, where(weight > most, most, weight))  # `clip` is slower
         if units.is_sparse:
             pull = where(units.present, pull, 0)
         paid.assign(paid + pull)
