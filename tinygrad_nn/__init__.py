@@ -4,75 +4,82 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .engine.context import no_grad as no_grad
-from .engine.ops.elementwise import abs as abs
-from .engine.ops.elementwise import arctan as arctan
-from .engine.ops.elementwise import astype as astype
-from .engine.ops.elementwise import clip as clip
-from .engine.ops.elementwise import cos as cos
-from .engine.ops.elementwise import cosh as cosh
-from .engine.ops.elementwise import exp as exp
-from .engine.ops.elementwise import expm1 as expm1
-from .engine.ops.elementwise import gelu as gelu
-from .engine.ops.elementwise import leaky_relu as leaky_relu
-from .engine.ops.elementwise import log as log
-from .engine.ops.elementwise import log1p as log1p
-from .engine.ops.elementwise import maximum as maximum
-from .engine.ops.elementwise import minimum as minimum
-from .engine.ops.elementwise import relu as relu
-from .engine.ops.elementwise import sigmoid as sigmoid
-from .engine.ops.elementwise import sign as sign
-from .engine.ops.elementwise import sin as sin
-from .engine.ops.elementwise import sinh as sinh
-from .engine.ops.elementwise import softplus as softplus
-from .engine.ops.elementwise import sqrt as sqrt
-from .engine.ops.elementwise import square as square
-from .engine.ops.elementwise import step as step
-from .engine.ops.elementwise import tan as tan
-from .engine.ops.elementwise import tanh as tanh
-from .engine.ops.elementwise import where as where
-from .engine.ops.images import avg_pool2d as avg_pool2d
-from .engine.ops.images import conv2d as conv2d
-from .engine.ops.images import max_pool2d as max_pool2d
-from .engine.ops.indexing import one_hot as one_hot
-from .engine.ops.indexing import take as take
-from .engine.ops.operators import power as power
-from .engine.ops.products import dot as dot
-from .engine.ops.products import einsum as einsum
-from .engine.ops.products import matmul as matmul
-from .engine.ops.products import outer as outer
-from .engine.ops.products import solve as solve
-from .engine.ops.reductions import all as all
-from .engine.ops.reductions import any as any
-from .engine.ops.reductions import argmax as argmax
-from .engine.ops.reductions import argmin as argmin
-from .engine.ops.reductions import cumsum as cumsum
-from .engine.ops.reductions import log_softmax as log_softmax
-from .engine.ops.reductions import logsumexp as logsumexp
-from .engine.ops.reductions import max as max
-from .engine.ops.reductions import mean as mean
-from .engine.ops.reductions import min as min
-from .engine.ops.reductions import norm as norm
-from .engine.ops.reductions import prod as prod
-from .engine.ops.reductions import softmax as softmax
-from .engine.ops.reductions import std as std
-from .engine.ops.reductions import sum as sum
-from .engine.ops.reductions import var as var
-from .engine.ops.shape import broadcast_to as broadcast_to
-from .engine.ops.shape import concatenate as concatenate
-from .engine.ops.shape import expand_dims as expand_dims
-from .engine.ops.shape import flip as flip
-from .engine.ops.shape import moveaxis as moveaxis
-from .engine.ops.shape import pad as pad
-from .engine.ops.shape import ravel as ravel
-from .engine.ops.shape import reshape as reshape
-from .engine.ops.shape import split as split
-from .engine.ops.shape import squeeze as squeeze
-from .engine.ops.shape import stack as stack
-from .engine.ops.shape import swapaxes as swapaxes
-from .engine.ops.shape import transpose as transpose
+from .engine.einsum import einsum as einsum
+from .engine.functions import as_function as _function
+from .engine.functions import concatenate as concatenate
+from .engine.functions import one_hot as one_hot
+from .engine.functions import stack as stack
+from .engine.functions import where as where
 from .engine.value import Value as Value
 
 __version__ = "0.1.0"
+
+abs = _function(Value.abs)
+all = _function(Value.all)
+any = _function(Value.any)
+arctan = _function(Value.arctan)
+argmax = _function(Value.argmax)
+argmin = _function(Value.argmin)
+astype = _function(Value.astype)
+avg_pool2d = _function(Value.avg_pool2d)
+broadcast_to = _function(Value.broadcast_to)
+ceil = _function(Value.ceil)
+clip = _function(Value.clip)
+conv2d = _function(Value.conv2d)
+cos = _function(Value.cos)
+cosh = _function(Value.cosh)
+cumsum = _function(Value.cumsum)
+dot = _function(Value.dot)
+exp = _function(Value.exp)
+expand_dims = _function(Value.expand_dims)
+expm1 = _function(Value.expm1)
+flip = _function(Value.flip)
+floor = _function(Value.floor)
+gelu = _function(Value.gelu)
+leaky_relu = _function(Value.leaky_relu)
+log = _function(Value.log)
+log1p = _function(Value.log1p)
+log_softmax = _function(Value.log_softmax)
+logsumexp = _function(Value.logsumexp)
+matmul = _function(Value.matmul)
+max = _function(Value.max)
+max_pool2d = _function(Value.max_pool2d)
+maximum = _function(Value.maximum)
+mean = _function(Value.mean)
+min = _function(Value.min)
+minimum = _function(Value.minimum)
+moveaxis = _function(Value.moveaxis)
+norm = _function(Value.norm)
+outer = _function(Value.outer)
+pad = _function(Value.pad)
+power = _function(Value.power)
+prod = _function(Value.prod)
+ravel = _function(Value.ravel)
+relu = _function(Value.relu)
+reshape = _function(Value.reshape)
+rint = _function(Value.rint)
+round = _function(Value.round)
+sigmoid = _function(Value.sigmoid)
+sign = _function(Value.sign)
+sin = _function(Value.sin)
+sinh = _function(Value.sinh)
+softmax = _function(Value.softmax)
+softplus = _function(Value.softplus)
+solve = _function(Value.solve)
+split = _function(Value.split)
+sqrt = _function(Value.sqrt)
+square = _function(Value.square)
+squeeze = _function(Value.squeeze)
+std = _function(Value.std)
+step = _function(Value.step)
+sum = _function(Value.sum)
+swapaxes = _function(Value.swapaxes)
+take = _function(Value.take)
+tan = _function(Value.tan)
+tanh = _function(Value.tanh)
+transpose = _function(Value.transpose)
+trunc = _function(Value.trunc)
+var = _function(Value.var)
 
 # The rest is imported on first use, which keeps `import tinygrad_nn` close to NumPy's own cost.
 if _TYPE_CHECKING:

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .engine.context import thread, using
-from .engine.value import Value, constant, overwrite, peek
+from .engine.context import check_cancelled, thread, using
+from .engine.gradients import get_gradient, set_gradient
+from .engine.storage import overwrite, peek
+from .engine.value import Value, as_value, constant
 
 State = dict[str, Any]
 
@@ -71,35 +73,32 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         for parameter in self.params:
-            parameter._grad = None
+            set_gradient(parameter, None)
 
     def step(self) -> None:
         """Update each parameter that a backward pass has reached."""
+        check_cancelled()
         if thread.context.tracing:
             with using(recording=False):
-                self._step(_itself, _flushed, Value.assign)
+                self._step(as_value, _flushed, Value.assign)
         else:
-            self._step(peek, peek, overwrite)
+            self._step(peek, peek, Value.assign if thread.context.observers else overwrite)
 
     def _step(self, read: Any, read_state: Any, write: Any) -> None:
         rate, states = read(self.rate), self.state()
         dtype = rate.dtype
         for i, parameter in enumerate(self.params):
-            if parameter._grad is None or not parameter._tracked:
+            if not parameter._tracked or (gradient := get_gradient(parameter)) is None:
                 continue
             weight, kept = read(parameter), states[i]
             if weight.dtype is not dtype:
                 rate = read(self.rate).astype(dtype := weight.dtype)
             state = {name: read_state(leaf) for name, leaf in kept.items()} if kept else {}
-            new = self.update(weight, read(parameter._grad), rate, state)
+            new = self.update(weight, read(gradient), rate, state)
             # A setting that is a NumPy float64 would otherwise widen float32 weights.
             write(parameter, new if new.dtype is dtype else new.astype(dtype))
             for name in kept:
                 write(kept[name], state[name])
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 def _flushed(moment: Value) -> Any:

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from compiled import assert_native_equals_eager, compiled
+from compiled import NotCompiledError, assert_native_equals_eager, compiled
 from hypothesis import given, settings
 from numpy.testing import assert_array_equal
 from op_samples import SAMPLES
@@ -23,7 +23,7 @@ SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 64, 67, 100, 130, 2
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 def test_every_operation(sample):
     if sample.name.startswith("index by a comparison"):  # the data decide the result's shape
-        with pytest.raises(tg.CompileError):
+        with pytest.raises(NotCompiledError):
             assert_native_equals_eager(sample.function, sample.inputs)
     else:
         assert_native_equals_eager(sample.function, sample.inputs)
@@ -112,7 +112,7 @@ EXACT = {
 def errors_in_ulps(dtype):
     x = whole_range(dtype)
     with np.errstate(all="ignore"):
-        results = compiled(lambda v: [getattr(v, name)() for name in EXACT], [x], steps=1)
+        results = compiled(lambda v: [getattr(v, name)() for name in EXACT], [x])
         for (name, function), found in zip(EXACT.items(), results, strict=True):
             exact = function(x.astype(np.longdouble))
             rounded = exact.astype(dtype)
@@ -161,12 +161,24 @@ def train_large():
 
 
 def test_the_number_of_threads_changes_no_bit(monkeypatch):
-    results = []
-    for cores in (1, 2, 5):
+    helped, aligned_bytes = [], team.aligned_bytes
+
+    def keeping(count):
+        helped.append(aligned_bytes(count))
+        return helped[-1]
+
+    monkeypatch.setattr(team, "aligned_bytes", keeping)
+    monkeypatch.setattr(team.ThreadTuner, "choose", lambda self: (team.usable_cores(), False))
+    monkeypatch.setattr(team, "usable_cores", lambda: 1)
+    alone = train_large()
+    for cores in (2, 5):
         monkeypatch.setattr(team, "usable_cores", lambda cores=cores: cores)
-        results.append(train_large())
-    assert_array_equal(results[0], results[1])
-    assert_array_equal(results[0], results[2])
+        helped.clear()
+        for _ in range(100):  # on busy cores, a helper may not get to run at all
+            assert_array_equal(train_large(), alone)
+            if tasks := sum(words[: 8 * 17].view(np.int64)[16] for words in helped):
+                break
+        assert tasks > 0  # word 16 of a team counts the tasks that helpers finished
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

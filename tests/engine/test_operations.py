@@ -11,7 +11,7 @@ from op_samples import SAMPLES
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value
-from tinygrad_nn.engine.context import Observer, using
+from tinygrad_nn.engine.context import Observer, observing
 from tinygrad_nn.engine.op import BUILT_IN
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
@@ -75,6 +75,8 @@ def test_second_and_forward_derivatives(sample):
 
 
 class Watcher(Observer):
+    traces = True
+
     def __init__(self):
         self.made, self.differentiated, self.types = set(), set(), set()
 
@@ -90,7 +92,7 @@ class Watcher(Observer):
 @every_sample
 def test_float32_stays_float32(sample):
     values = [Value(x, dtype=np.float32) for x in sample.inputs]
-    with using(observer=(watcher := Watcher())):
+    with observing(watcher := Watcher()):
         out = sample.function(*values)
         found = gradient_of(sample)(*values)  # on Values, so that the watcher sees the rules run
     assert_allclose(numbers(out), sample.reference(*sample.inputs), rtol=1e-4, atol=1e-5)
@@ -119,7 +121,7 @@ def test_untracked_inputs_and_pickled_graphs_give_the_same():
 
 
 def test_the_samples_reach_every_operation_and_every_rule():
-    with using(observer=(watcher := Watcher())):
+    with observing(watcher := Watcher()):
         for sample, dtype in itertools.product(SAMPLES, [np.float32, np.float64]):
             inputs = [x.astype(dtype) for x in sample.inputs]
             tg.grad(along(sample), tuple(range(len(inputs))))(*inputs)
@@ -138,10 +140,11 @@ def test_the_samples_call_every_public_operation():
     public = {
         name
         for name in dir(tg)
-        if ".engine.ops." in str(getattr(vars(tg).get(name), "__module__", ""))
+        if ".engine.ops." in str(getattr(getattr(Value, name, None), "__module__", ""))
+        and name[0] != "_"
     }
     sampled = {word.split("(")[0] for sample in SAMPLES for word in sample.name.split()}
-    assert public - sampled == {"astype", "one_hot"}  # tested on their own
+    assert public - sampled == {"astype"}  # tested on its own
 
 
 def test_sample_names_are_unique():

@@ -179,7 +179,7 @@ def test_pandas_on_the_left_keeps_the_gradient():
         math.exp,
         np.asarray,
         Value,
-        np.floor,
+        np.spacing,
         np.median,
         np.add.reduce,
         lambda x: tg.sum([x]),

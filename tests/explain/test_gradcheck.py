@@ -25,7 +25,6 @@ rng = np.random.default_rng(0)
         (lambda a: a.relu() - (-a).relu(), [[0, 1]]),
         (tg.abs, [[-1, 0, 2]]),
         (tg.step, [[-1, 0, 2]]),
-        (tg.norm, [[0, 0]]),
         (lambda a: tg.max_pool2d(a, 2, padding=1), [np.ones((1, 4, 4))]),
         (lambda a: (a - a.max().detach()).softmax(), [x]),
         (lambda a: (a - a.data.max()).softmax().astype(np.float32), [x]),
@@ -68,6 +67,11 @@ def test_an_error_that_the_sample_misses_is_caught():
     slopes[12_345] = 1
     double = tg.primitive(lambda a: 2 * a, lambda g, out, a: g * slopes)
     assert not tg.gradcheck(double, rng.normal(size=20_000)).ok
+
+
+def test_a_norm_has_a_first_derivative_at_the_origin_but_no_second():
+    assert tg.gradcheck(tg.norm, [0, 0]).ok
+    assert "NaN" in str(tg.gradcheck(tg.norm, [0, 0], order=2))
 
 
 def test_a_rule_that_is_right_only_once():

@@ -5,7 +5,7 @@ from op_samples import SAMPLES
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn
 from tinygrad_nn.engine.backward import ancestors
-from tinygrad_nn.engine.value import peek
+from tinygrad_nn.engine.storage import peek
 from tinygrad_nn.explain.checking.phrases import Phrases
 from tinygrad_nn.explain.names import given_names, node_names
 

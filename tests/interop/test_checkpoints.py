@@ -320,10 +320,6 @@ class Held(nn.Module):
         head = nn.Linear(3, 2, seed=seed)
         self.parts, self.head = Parts(nn.Linear(3, 3, seed=seed), head.weight), head
 
-    def named_leaves(self):
-        hidden = [(f"parts.hidden.{n}", leaf) for n, leaf in self.parts.hidden.named_leaves()]
-        return [*hidden, ("parts.tied", self.parts.tied), ("head.bias", self.head.bias)]
-
 
 def test_only_version_1_may_lack_the_layers_inside_plain_objects(path):
     old = nn.Module()
@@ -339,7 +335,7 @@ def test_only_version_1_may_lack_the_layers_inside_plain_objects(path):
     with pytest.warns(UserWarning, match=r"\['parts.hidden.weight', 'parts.hidden.bias'\]"):
         tg.load(path, model, optimizer)
     assert everything(model.head, optimizer)[0] == everything(old.head, saved)[0]
-    assert everything(model, optimizer)[2][2:] == everything(old, saved)[2]
+    assert everything(model, optimizer)[2][:2] == everything(old, saved)[2]
     assert model.parts.hidden.weight.tolist() == Held(1).parts.hidden.weight.tolist()
     old.extra = [nn.Linear(1, 1)]
     with pytest.raises(ValueError, match=r"missing \['extra.0.weight'"):

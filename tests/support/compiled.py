@@ -1,30 +1,36 @@
-"""Runs any function of Values as a compiled step, for comparison with running it eagerly."""
+"""Compiles any function of Values, for comparison with running it eagerly."""
 
 import numpy as np
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value
-from tinygrad_nn.train.runner import Runner
-from tinygrad_nn.train.task import Holdings, Task
+from tinygrad_nn.compiler.machine import Machine, Routine
+from tinygrad_nn.engine.context import observing
+from tinygrad_nn.engine.program import Tracer
+
+LEFT_TO_NUMPY = {"solve", "cumsum", "argmax", "argmin"}
 
 
-def compiled(function, arrays, exact=False, steps=2):
+class NotCompiledError(Exception):
+    pass
+
+
+def compiled(function, arrays, exact=False):
     """The list of Values that `function` returns, as arrays that machine code computed."""
-    leaves = [Value(array, requires_grad=array.dtype.kind == "f") for array in arrays]
-    outputs = [Value(np.zeros_like(v.data), requires_grad=False) for v in function(*leaves)]
-    zero = Value(0.0, requires_grad=False)
-
-    def step():
-        for output, result in zip(outputs, function(*leaves), strict=True):
-            output.assign(result)
-        return zero
-
-    runner = Runner("native", lambda: Holdings(outputs, [], []), steps=steps, exact=exact)
-    runner.run(
-        Task(step, [], np.arange(1), 1, np.dtype(float)), np.zeros((steps, 1), int), np.zeros(steps)
+    tracer = Tracer(
+        values := [Value(a, requires_grad=a.dtype.kind == "f") for a in arrays], lean=True
     )
-    assert runner.backend == "native"
-    return [output.data for output in outputs]
+    with observing(tracer):
+        program = tracer.finish(function(*values))
+    if tracer.escape:
+        raise NotCompiledError(tracer.escape)
+    routine = Routine(Machine(exact), program)
+    for slot in routine.code.calls:
+        op, inputs, *_ = program.instructions[slot]
+        is_empty = any(0 in program.instructions[source].shape for source in inputs)
+        assert op.name in LEFT_TO_NUMPY or op.family == "opaque" or is_empty, f"NumPy ran {op}"
+    routine(*arrays)  # a second run must not find anything left over from the first
+    return routine(*arrays)
 
 
 def with_gradients(function):

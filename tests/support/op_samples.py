@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import tinygrad_nn as tg
-from tinygrad_nn.engine.ops.indexing import checked_index
+from tinygrad_nn.engine.functions import checked_index
 from tinygrad_nn.engine.random import Generator
 
 
@@ -157,7 +157,7 @@ BY_HAND = {
 # Element-wise
 UNARY = "exp expm1 square abs sin cos tan arctan sinh cosh tanh sigmoid softplus relu leaky_relu"
 for shape in [(2, 3), (), (0, 2)]:
-    for name in [*UNARY.split(), "gelu", "sign", "step"]:
+    for name in [*UNARY.split(), "gelu", "sign", "step", "floor", "ceil", "trunc", "rint", "round"]:
         call(name, signed(*shape))
     for name in ["log", "log1p", "sqrt"]:
         call(name, positive(*shape))

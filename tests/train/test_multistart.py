@@ -162,17 +162,29 @@ def test_it_takes_no_more_threads_than_it_may_use_cpus():
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_reaches_the_running_start():
-    ends = []
+def by_fit(model, X, y):
+    tg.fit(model, X, y, epochs=10**9)
+
+
+def by_hand(model, X, y):
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    while True:
+        nn.squared_error(model(X), y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("loop", [by_fit, by_hand])
+def test_ctrl_c_stops_the_running_start(loop):
+    stopped = threading.Event()
 
     def train(seed):
         try:
-            time.sleep(0.2)
+            time.sleep(0.1)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            for _ in range(3000):
-                time.sleep(0.01)
+            loop(nn.MLP([2, 2, 1], seed=0), *tg.datasets.xor())
         except KeyboardInterrupt:
-            ends.append("interrupted")
+            stopped.set()
             raise
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -181,7 +193,7 @@ def test_ctrl_c_reaches_the_running_start():
             tg.multistart(train, 1)
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert ends == ["interrupted"]
+    assert stopped.wait(60)
 
 
 SHARED = scoring(1.0)

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler import commit, program
+from tinygrad_nn.compiler import assemble
+from tinygrad_nn.engine import snapshot
 
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.normal(size=(150, 3)), RNG.integers(3, size=150)
@@ -171,7 +172,7 @@ def test_state_that_cannot_be_reached_shows_as_a_difference_between_traces():
     def make_tail():
         return lambda self, h: h + np.random.default_rng().normal()
 
-    with pytest.raises(tg.CompileError, match=r"a constant .* changed"):
+    with pytest.raises(tg.CompileError, match="gave different numbers"):
         train(make_tail, "native")
 
 
@@ -264,13 +265,13 @@ def test_what_a_callback_changes_takes_effect_without_compiling_again(monkeypatc
             history.optimizer.betas = (0.9 - 0.1 * epoch, 0.99)
             model.scale += 0.25
             model.layer.bias.data[0] = epoch
-            sizes.append(len(program._cache))
+            sizes.append(len(set(map(id, assemble._cache.values()))))
 
         history = tg.fit(model, X, Y, epochs=4, seed=0, callback=meddle, backend=backend)
         assert (history.backend, history.lr) == (backend, [0.01, 0.005, 0.0025, 0.00125])
         return history.loss
 
-    monkeypatch.setattr(program, "_cache", type(program._cache)())
+    monkeypatch.setattr(assemble, "_cache", type(assemble._cache)())
     sizes = []
     assert_allclose(run("native"), run("eager"), rtol=1e-10)
     assert set(sizes) == {2}  # whole batches, and the short one
@@ -370,9 +371,9 @@ def test_ctrl_c_between_two_writes_leaves_no_leaf_behind(monkeypatch):
             raise KeyboardInterrupt
         leaf.assign(array)
 
-    monkeypatch.setattr(commit, "overwrite", overwrite)
+    monkeypatch.setattr(snapshot, "overwrite", overwrite)
     with pytest.raises(KeyboardInterrupt):
-        commit.commit([(leaf, 1.0) for leaf in leaves])
+        snapshot.commit([(leaf, 1.0) for leaf in leaves])
     assert [leaf.item() for leaf in leaves] == [1, 1, 1]
 
 

@@ -1,1 +1,1 @@
-"""Compiles a traced step, and the loop around it, to machine code."""
+"""Compiles a recorded program to machine code, and runs it alone or in a loop over batches."""

@@ -9,17 +9,17 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from .fuse import Kernel
-from .graph import Node
-from .jit import Target
+from .graph import Expression
 from .layout import Layout, lanes_for, long_axes, padded_layout
+from .llvm import Target
+from .lower import LEAF
 from .tiling import HANDOVER, MOVING, SURELY_SHARED, Tiling, array_axis, best_tiling
-from .trace import LEAF
 
 _ROUNDS = 3
 # An array with more users, as in a recurrence, gets few tries a round: all would take n² time.
 _MANY_USERS, _FEW_TRIES = 100, 4
 
-Move = dict[Node, int | None]  # array -> its minor axis
+Move = dict[Expression, int | None]  # array -> its minor axis
 
 
 class Arrangement:
@@ -28,8 +28,8 @@ class Arrangement:
     def __init__(
         self,
         kernels: Sequence[Kernel],
-        in_place: Mapping[Node, Node],
-        fixed: Mapping[Node, Layout],
+        in_place: Mapping[Expression, Expression],
+        fixed: Mapping[Expression, Layout],
         target: Target,
         exact: bool,
     ) -> None:
@@ -37,7 +37,7 @@ class Arrangement:
         self._weights = set(in_place.values())
         self._loops = [kernel for kernel in kernels if kernel.nest is not None]
         self._arrays = {k: [self.home(access.node) for access in k.accesses] for k in kernels}
-        self._users: dict[Node, list[Kernel]] = defaultdict(list)
+        self._users: dict[Expression, list[Kernel]] = defaultdict(list)
         for kernel in self._loops:
             for array in self._arrays[kernel]:
                 self._users[array].append(kernel)
@@ -53,11 +53,11 @@ class Arrangement:
         outcomes = [self._descend(s, moves) for i, s in enumerate(starts) if s not in starts[:i]]
         self._minors: Move = min(outcomes, key=lambda outcome: outcome[0])[1]
 
-    def home(self, node: Node) -> Node:
+    def home(self, node: Expression) -> Expression:
         """The node whose memory holds `node`."""
         return self._in_place.get(node, node)
 
-    def layout(self, node: Node) -> Layout:
+    def layout(self, node: Expression) -> Layout:
         node = self.home(node)
         if node in self._fixed:
             return self._fixed[node]
@@ -78,7 +78,7 @@ class Arrangement:
         They are the large ones, and any that read their weights, which then stay in one cache.
         """
         large = set()
-        travels: dict[Node, bool] = {}  # some kernel cannot keep to one block of this weight
+        travels: dict[Expression, bool] = {}  # some kernel cannot keep to one block of this weight
         for kernel in self._loops:
             moved = sum(a.size * a.dtype.itemsize for a in {*self._arrays[kernel]} if a.inputs)
             for weight in self._weights & {*self._arrays[kernel]}:
@@ -116,13 +116,13 @@ class Arrangement:
             cycles += MOVING * size * (axis is None)
         return cycles
 
-    def _last(self, array: Node) -> int:
+    def _last(self, array: Expression) -> int:
         return long_axes(array.shape)[-1]
 
-    def _first(self, array: Node) -> int:
+    def _first(self, array: Expression) -> int:
         return self._last(array) if array.name == LEAF else long_axes(array.shape)[0]
 
-    def _fullest(self, array: Node) -> int:
+    def _fullest(self, array: Expression) -> int:
         def lanes_used(axis: int) -> float:
             extent = array.shape[axis]
             return extent / -(-extent // lanes_for(extent, self._target.width // 4))
@@ -148,7 +148,7 @@ class Arrangement:
         cycles = self._cycles
         for _ in range(_ROUNDS):
             improved = False
-            tries: Counter[Node] = Counter()
+            tries: Counter[Expression] = Counter()
             for move in moves:
                 before = {array: minors[array] for array in move if minors[array] != move[array]}
                 popular = [array for array in before if len(self._users[array]) > _MANY_USERS]

@@ -160,6 +160,7 @@ FUNCTIONS = {
     "right_shift": Function(operator.rshift, "i"),
     "where": Function(Vec.choose, "b"),
     "sqrt": Function(_intrinsic("sqrt"), "f", 6),
+    **{name: Function(_intrinsic(name), "f") for name in ("floor", "ceil", "trunc", "rint")},
     "exp": Function(_exp, "f", 10, 30),
     "expm1": Function(_expm1, "f", 12, 36),
     "tanh": Function(_tanh, "f", 15, 40),

@@ -9,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .graph import Index, Node, Shape, Terms, compose, identity
+from ..engine.axes import Index, Shape, Terms
+from .graph import Expression, compose, identity
 from .lower import DIRECT, Lowered
 
 _MOST_NODES = 80  # in one kernel; bounds register pressure, and the depth of recursion here
 
 
-class Term(NamedTuple):
+class Statement(NamedTuple):
     """One value in a loop nest, computed from earlier terms.
 
     A load's or store's `detail` has, for each axis of its array, the Terms of the loop axes that
@@ -37,7 +38,7 @@ class Nest(NamedTuple):
 
     extents: tuple[int, ...]
     outer: tuple[int, ...]  # the axes that no reduction runs along
-    terms: tuple[Term, ...]
+    terms: tuple[Statement, ...]
     shapes: tuple[Shape, ...]  # of its arrays
 
     def beneath(self, *tops: int, into_reductions: bool = True) -> list[int]:
@@ -50,7 +51,7 @@ class Nest(NamedTuple):
 
 
 class Access(NamedTuple):
-    node: Node
+    node: Expression
     origin: tuple[int, ...]  # the index when all loop axes are 0
     writes: bool
 
@@ -59,16 +60,20 @@ class Access(NamedTuple):
 class Kernel:
     """A loop nest, or with no `nest`, a call to NumPy."""
 
-    root: Node
+    root: Expression
     position: int
     shape: Shape
     part: int = 0  # of a "place" node
-    stores: list[tuple[Node, Index]] = field(default_factory=list)
-    members: set[Node] = field(default_factory=set)
+    stores: list[tuple[Expression, Index]] = field(default_factory=list)
+    members: set[Expression] = field(default_factory=set)
     extents: list[int] = field(default_factory=list)
-    reductions: dict[tuple[Node, Index], Index] = field(default_factory=dict)
+    reductions: dict[tuple[Expression, Index], Index] = field(default_factory=dict)
     nest: Nest | None = None
     accesses: list[Access] = field(default_factory=list)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.nest is None or any(term.name == "check" for term in self.nest.terms)
 
 
 class _Use(NamedTuple):
@@ -79,15 +84,15 @@ class _Use(NamedTuple):
 
 def fuse(lowered: Lowered) -> list[Kernel]:
     """The kernels that compute the outputs, in an order of evaluation."""
-    uses: dict[Node, dict[_Use, None]] = defaultdict(dict)
+    uses: dict[Expression, dict[_Use, None]] = defaultdict(dict)
     # Nodes that must be in memory, and the position of the first kernel that needs them there.
-    in_memory = dict.fromkeys([lowered.result, *lowered.updates], math.inf)
+    in_memory = dict.fromkeys([*lowered.outputs, *lowered.updates], math.inf)
     kernels: list[Kernel] = []
 
-    def need(node: Node, position: int) -> None:
+    def need(node: Expression, position: int) -> None:
         in_memory[node] = min(position, in_memory.get(node, math.inf))
 
-    def include(node: Node, use: _Use) -> None:
+    def include(node: Expression, use: _Use) -> None:
         """Compute `node` where it is used; its inputs are then used there."""
         kernel, index, _ = use
         kernel.members.add(node)
@@ -105,7 +110,7 @@ def fuse(lowered: Lowered) -> list[Kernel]:
         for source in inputs:
             uses[source][use] = None
 
-    def start(node: Node, position: int, shape: Shape, part: int = 0) -> _Use:
+    def start(node: Expression, position: int, shape: Shape, part: int = 0) -> _Use:
         kernels.append(Kernel(node, position, shape, part, extents=list(shape)))
         return _Use(kernels[-1], identity(shape), 1)
 
@@ -142,9 +147,9 @@ def fuse(lowered: Lowered) -> list[Kernel]:
     return kernels
 
 
-def _often_idle(lowered: Lowered) -> set[Node]:
+def _often_idle(lowered: Lowered) -> set[Expression]:
     """Updates that add a multiple of a scalar `where`, as a hinge loss's do on one sample."""
-    gated: set[Node] = set()
+    gated: set[Expression] = set()
     for node in lowered.graph.nodes:
         passes_zero = node.kind == "view" or node.name in ("multiply", "negative", "cast")
         if (node.name, node.size) == ("where", 1) or (passes_zero and gated & {*node.inputs}):
@@ -156,7 +161,7 @@ def _often_idle(lowered: Lowered) -> set[Node]:
     }
 
 
-def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
+def _worth_inlining(node: Expression, uses: list[_Use]) -> bool:
     """Whether computing it at each use repeats no work that matters."""
     if node.kind in ("view", "literal") or node.name == DIRECT:
         return True
@@ -164,14 +169,14 @@ def _worth_inlining(node: Node, uses: list[_Use]) -> bool:
         return True
     if any(len(use.kernel.members) >= _MOST_NODES for use in uses):
         return False
-    if node.kind != "map" and len(uses) > 1:  # picking it apart would cost it its vectors
+    if node.kind != "map" and len(uses) > 1:  # computed piece by piece, it would not vectorise
         return False
     if node.kind == "reduce" and uses[0].repeats > 1:
         return False
     return sum(math.prod(use.kernel.shape) * use.repeats for use in uses) <= node.size
 
 
-def _first_use_in_step(node: Node, uses: list[_Use]) -> _Use | None:
+def _first_use_in_step(node: Expression, uses: list[_Use]) -> _Use | None:
     """Its use in the first kernel to need it, if that kernel visits each element exactly once."""
     if not uses:
         return None
@@ -191,16 +196,16 @@ class _Writer:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._terms: list[Term] = []
-        self._known: dict[tuple[Node, Index], int] = {}
+        self._terms: list[Statement] = []
+        self._known: dict[tuple[Expression, Index], int] = {}
 
-    def write(self, idle: set[Node]) -> None:
+    def write(self, idle: set[Expression]) -> None:
         kernel, root = self._kernel, self._kernel.root
         if root.kind == "call":
             kernel.accesses = [Access(node, (), node is root) for node in (*root.inputs, root)]
             return
         here = identity(kernel.shape)
-        stores: list[tuple[Node, str, int, list[int], Index]] = [
+        stores: list[tuple[Expression, str, int, list[int], Index]] = [
             (node, "change" if node in idle else "set", self._value(node, index), [], index)
             for node, index in kernel.stores
         ]
@@ -216,12 +221,12 @@ class _Writer:
         shapes = tuple(access.node.shape for access in kernel.accesses)
         kernel.nest = Nest(tuple(kernel.extents), outer, tuple(self._terms), shapes)
 
-    def _value(self, node: Node, index: Index) -> int:
+    def _value(self, node: Expression, index: Index) -> int:
         if (node, index) not in self._known:
             self._known[node, index] = self._compute(node, index)
         return self._known[node, index]
 
-    def _compute(self, node: Node, index: Index) -> int:
+    def _compute(self, node: Expression, index: Index) -> int:
         if node not in self._kernel.members:
             return self._access("load", "", node, [], [], index)
         if node.kind == "view":
@@ -234,14 +239,20 @@ class _Writer:
             along = tuple(axis for _, terms in inner[len(index) :] for axis, _ in terms)
             body = self._value(node.inputs[0], inner)
             axes = tuple(axis for axis in self._terms[body].axes if axis not in along)
-            return self._add(Term("reduce", node.name, (body,), node.dtype, axes, along))
+            return self._add(Statement("reduce", node.name, (body,), node.dtype, axes, along))
         args = tuple(self._value(source, index) for source in node.inputs)
         kind: Any = node.kind
         detail = None if node.name == "positive" else node.detail
-        return self._add(Term(kind, node.name, args, node.dtype, self._axes(args), detail))
+        return self._add(Statement(kind, node.name, args, node.dtype, self._axes(args), detail))
 
     def _access(
-        self, kind: Any, name: str, node: Node, values: list[int], picks: list[int], index: Index
+        self,
+        kind: Any,
+        name: str,
+        node: Expression,
+        values: list[int],
+        picks: list[int],
+        index: Index,
     ) -> int:
         accesses = self._kernel.accesses
         origin = (0,) * len(picks) + tuple(constant for constant, _ in index)
@@ -249,11 +260,11 @@ class _Writer:
         detail: tuple[int | Terms, ...] = (*picks, *(terms for _, terms in index))
         axes = self._axes(tuple(picks), *(axis for _, terms in index for axis, _ in terms))
         args = (*values, *picks)
-        return self._add(Term(kind, name, args, node.dtype, axes, detail, len(accesses) - 1))
+        return self._add(Statement(kind, name, args, node.dtype, axes, detail, len(accesses) - 1))
 
     def _axes(self, args: tuple[int, ...], *more: int) -> tuple[int, ...]:
         return tuple(sorted({*more, *(axis for arg in args for axis in self._terms[arg].axes)}))
 
-    def _add(self, term: Term) -> int:
+    def _add(self, term: Statement) -> int:
         self._terms.append(term)
         return len(self._terms) - 1

@@ -9,10 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Shape = tuple[int, ...]
-Terms = tuple[tuple[int, int], ...]  # (axis, coefficient)
-Affine = tuple[int, Terms]  # a constant plus its terms
-Index = tuple[Affine, ...]  # one for each axis of the array that it indexes
+from ..engine.axes import Affine, Index, Shape
 
 Kind = Literal[
     "input",  # memory that is filled from outside; `name` is its role and `detail` its number
@@ -23,15 +20,15 @@ Kind = Literal[
     "gather",  # inputs[0], with the other inputs indexing its first axes and `detail` the rest
     "scatter",  # zeros, with inputs[0] added at such an index
     "place",  # each input set, or added to zeros, at its Index in `detail`
-    "call",  # NumPy runs the trace's entry number `detail`
+    "call",  # NumPy runs the instruction in the slot `detail`
 ]
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class Expression:
     kind: Kind
     name: str
-    inputs: tuple[Node, ...]
+    inputs: tuple[Expression, ...]
     shape: Shape
     dtype: np.dtype[Any]
     detail: Any = None
@@ -75,65 +72,67 @@ class Graph:
     """Makes nodes, in an order of evaluation, and never the same one twice."""
 
     def __init__(self) -> None:
-        self._known: dict[Any, Node] = {}
+        self._known: dict[Any, Expression] = {}
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[Expression]:
         return list(self._known.values())
 
     def node(
         self,
         kind: Kind,
         name: str,
-        inputs: Sequence[Node],
+        inputs: Sequence[Expression],
         shape: Shape,
         dtype: np.dtype[Any],
         detail: Any = None,
-    ) -> Node:
+    ) -> Expression:
         key = kind, name, tuple(inputs), shape, dtype, detail
         if key not in self._known:
-            self._known[key] = Node(*key)
+            self._known[key] = Expression(*key)
         return self._known[key]
 
-    def literal(self, number: Any, dtype: np.dtype[Any]) -> Node:
+    def literal(self, number: Any, dtype: np.dtype[Any]) -> Expression:
         number = dtype.type(number).item()
         return self.node("literal", repr(number), (), (), dtype, number)
 
-    def map(self, name: str, inputs: Sequence[Node], dtype: Any, detail: Any = None) -> Node:
+    def map(
+        self, name: str, inputs: Sequence[Expression], dtype: Any, detail: Any = None
+    ) -> Expression:
         shape = inputs[0].shape
         if any(node.shape != shape for node in inputs):
             shape = np.broadcast_shapes(*(node.shape for node in inputs))
         spread = [self.broadcast(node, shape) for node in inputs]
         return self.node("map", name, spread, shape, dtype, detail)
 
-    def cast(self, node: Node, dtype: np.dtype[Any]) -> Node:
+    def cast(self, node: Expression, dtype: np.dtype[Any]) -> Expression:
         return node if node.dtype == dtype else self.map("cast", [node], dtype)
 
-    def stored(self, node: Node) -> Node:
+    def stored(self, node: Expression) -> Expression:
         """`node`, or a copy of it if it could not have memory of its own."""
         return self.copy(node) if node.kind in ("view", "literal") else node
 
-    def copy(self, node: Node, tag: Any = None) -> Node:
+    def copy(self, node: Expression, tag: Any = None) -> Expression:
         return self.map("positive", [node], node.dtype, tag)
 
-    def view(self, node: Node, shape: Shape, index: Index) -> Node:
+    def view(self, node: Expression, shape: Shape, index: Index) -> Expression:
         if node.kind == "view":
             node, index = node.inputs[0], compose(node.detail, index)
         if shape == node.shape and index == identity(shape):
             return node
         return self.node("view", "", [node], shape, node.dtype, index)
 
-    def broadcast(self, node: Node, shape: Shape) -> Node:
+    def broadcast(self, node: Expression, shape: Shape) -> Expression:
         if node.shape == shape:
             return node
         return self.view(node, shape, identity(node.shape, len(shape) - len(node.shape)))
 
-    def arranged(self, node: Node, axes: Sequence[int], shape: Shape) -> Node:
+    def arranged(self, node: Expression, axes: Sequence[Any], shape: Shape) -> Expression:
         """`node` in `shape`, with its axis i as axis `axes[i]`, and repeated along the others."""
         index = tuple((0, ((a, 1),) * (n != 1)) for a, n in zip(axes, node.shape, strict=True))
         return self.view(node, shape, index)
 
-    def reshape(self, node: Node, shape: Shape) -> Node:
+    def reshape(self, node: Expression, shape: Shape) -> Expression:
         """Splitting axes is a view; merging them needs the elements laid out in a row first."""
         index, start = [], 0
         for extent in node.shape:
@@ -148,7 +147,7 @@ class Graph:
             start = stop
         return self.view(node, shape, tuple(index))
 
-    def reduce(self, name: str, node: Node, axes: Sequence[int]) -> Node:
+    def reduce(self, name: str, node: Expression, axes: Sequence[int]) -> Expression:
         kept = [axis for axis in range(len(node.shape)) if axis not in axes]
         order = kept + list(axes)
         shape = tuple(node.shape[axis] for axis in order)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.arrays import Array
-from .graph import Shape
+from ..engine.axes import Shape
 
 LINE = 64  # bytes in a cache line, and in the widest vector
 _SLACK = 4 * LINE  # a vector that starts at an array's last element may be read whole

@@ -9,11 +9,11 @@ from typing import Any
 from ..engine.arrays import INT
 from .fuse import Nest
 from .ir import Builder, Vec, vector_type
-from .jit import Target
 from .layout import Layout
+from .llvm import Target
 from .memory import Address, Position, shifted
+from .points import Evaluator, Point, code_size
 from .sums import Sums
-from .terms import Point, Terms, code_size
 from .tiling import Tiling, stride_along
 
 _SHARES = 8  # enough pieces of a nest to deal out evenly among threads
@@ -71,7 +71,7 @@ class Loops:
     ) -> None:
         """Along `shared`, only the tiles in `span`. The last of `arrays` is the failure flag."""
         nest = self.nest
-        terms = Terms(builder, nest, self.layouts, dict(enumerate(arrays[:-1])), arrays[-1])
+        terms = Evaluator(builder, nest, self.layouts, dict(enumerate(arrays[:-1])), arrays[-1])
         for number, term in enumerate(nest.terms):
             inputs = () if term.axes else map(nest.terms.__getitem__, nest.beneath(number))
             if not term.axes and all(t.kind not in ("reduce", "store") for t in inputs):
@@ -102,11 +102,11 @@ class Loops:
         places = itertools.product(range(self.tiling.rows), range(self.step[self.tiling.lane]))
         return [self._point(corner, *place) for place in places]
 
-    def _sums(self, terms: Terms, number: int, corner: dict[int, Vec]) -> list[Vec]:
+    def _sums(self, terms: Evaluator, number: int, corner: dict[int, Vec]) -> list[Vec]:
         sums = Sums(terms, self.tiling, self.target, self.exact)
         return sums.at(self.nest.terms[number], self._points(corner))
 
-    def _tile(self, terms: Terms, tile: dict[int, Vec]) -> None:
+    def _tile(self, terms: Evaluator, tile: dict[int, Vec]) -> None:
         """A last tile that would overhang moves back, and stores only the part that is new."""
         tiling, builder = self.tiling, terms.builder
         corner: dict[int, Vec] = {}
@@ -154,7 +154,7 @@ class Loops:
         each(tiling.row, lambda row: each(tiling.lane, lambda vector: finish_parked(row, vector)))
 
     def _parked(
-        self, terms: Terms, number: int, corner: dict[int, Vec]
+        self, terms: Evaluator, number: int, corner: dict[int, Vec]
     ) -> Callable[[Vec | int], Vec]:
         """Sum a tile onto the stack, and return the way to fetch each of its vectors.
 
@@ -171,7 +171,9 @@ class Loops:
 
         def emit(builder: Builder, names: list[str]) -> None:
             out, failed, *rest = names
-            inner = Terms(builder, nest, self.layouts, dict(zip(slots, rest, strict=False)), failed)
+            inner = Evaluator(
+                builder, nest, self.layouts, dict(zip(slots, rest, strict=False)), failed
+            )
             start = {
                 a: Vec(builder, n, INT, 1) for a, n in zip(corner, rest[len(slots) :], strict=True)
             }

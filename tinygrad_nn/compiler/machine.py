@@ -1,92 +1,180 @@
-"""Binds compiled steps to Values and data, and runs them."""
+"""Binds compiled programs to Values, and runs them."""
 
 from __future__ import annotations
 
 import ctypes
-import math
-import time
-from collections.abc import Collection, Generator, Sequence
-from contextlib import nullcontext
+from collections.abc import Generator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..engine.arrays import FLOAT64, Array, all_finite
-from ..engine.value import Value, peek
-from .batches import Batches
-from .commit import commit
-from .jit import address_of, host, runtime
+from ..engine.arrays import FLOAT64, Array, placeholder
+from ..engine.op import Node
+from ..engine.program import Program
+from ..engine.storage import Holder, overwrite, peek
+from ..engine.value import Value, constant
+from .assemble import CALLBACK, CODE, FAILED, FIRST_COLUMN, WORK, Region, compiled
 from .layout import Layout, aligned_bytes, array_in
+from .llvm import address_of, host
 from .lower import Column
-from .program import CALLBACK, FAILED, FIRST_COLUMN, SHARE, TEAM, WORK, Region, compile_step
-from .team import team
-from .trace import Trace
+from .tracing import Gradient
 
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 14, ctypes.c_double)
+_STEP = ctypes.CFUNCTYPE(ctypes.c_int64)  # untyped arguments are quicker to pass
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_NO_ARRAY = object()
 
 
-class _Slot:
-    """A leaf's numbers, as compiled code keeps them."""
+class Buffer(Holder):
+    """A leaf's numbers in the layout that compiled code wants."""
 
     def __init__(self, leaf: Value, layout: Layout) -> None:
-        self.leaf, self.layout = leaf, layout
         memory = aligned_bytes(layout.elements * leaf.dtype.itemsize)
-        self.view = array_in(memory, 0, leaf.shape, leaf.dtype, layout)
-        self.address = memory.ctypes.data
-        self.holds: Any = None  # the leaf's array that `view` equals, if any
+        self.array = array_in(memory, 0, leaf.shape, leaf.dtype, layout)
+        self.layout, self.address = layout, memory.ctypes.data
+        self.equals: Any = _NO_ARRAY  # the leaf's own array, if it has the same numbers
+
+    def fits(self, leaf: Node) -> bool:
+        return bool(self.array.dtype == leaf.dtype and self.array.shape == leaf.shape)
+
+    def load(self, leaf: Node) -> None:
+        if leaf._holder is not self and (array := peek(leaf)) is not self.equals:
+            self.array[...] = array
+            self.equals = array
+
+    def hold(self, leaf: Node) -> None:
+        """From now on the leaf's numbers are here, and are copied out when Python looks."""
+        self.equals, leaf._holder, leaf._array = _NO_ARRAY, self, None
+
+    def forget(self) -> None:
+        self.equals = _NO_ARRAY
+
+    def fetch(self, node: Node) -> Any:
+        self.equals = self.array.copy() if self.array.ndim else self.array[()]
+        overwrite(node, self.equals)
+        return self.equals
+
+
+class Machine:
+    """The buffers that some routines share. With `exact`, their code rounds as NumPy does."""
+
+    def __init__(self, exact: bool = False) -> None:
+        self.target, self.exact = host(), exact
+        # By the leaf's serial number. Routines own them, so a leaf that is replaced is let go.
+        self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
+        self._gradients: WeakValueDictionary[int, Value] = WeakValueDictionary()
+
+    def find(self, leaf: Value) -> Buffer | None:
+        buffer = self._buffers.get(leaf.serial)
+        return buffer if buffer is not None and buffer.fits(leaf) else None
+
+    def buffer(self, leaf: Value, layout: Layout) -> Buffer:
+        buffer = self._buffers[leaf.serial] = self.find(leaf) or Buffer(leaf, layout)
+        return buffer
+
+    def gradient_leaf(self, value: Value) -> Value:
+        """The leaf in which all these routines keep the gradient of `value`."""
+        leaf = self._gradients.get(value.serial)
+        if leaf is None or leaf.dtype != value.dtype:
+            leaf = self._gradients[value.serial] = constant(placeholder(value.shape, value.dtype))
+        return leaf
 
 
 class Routine:
-    """A compiled step with its own workspace."""
+    """A compiled program with its own workspace.
+
+    With `columns`, its arguments are rows of those arrays, and only the loop over epochs can run
+    it. `for_size` asks for less code, which is quicker to compile.
+    """
 
     def __init__(
-        self, machine: Machine, trace: Trace, columns: Sequence[Array], seldom: bool
+        self,
+        machine: Machine,
+        program: Program,
+        gradients: Sequence[Gradient] = (),
+        columns: Sequence[Array] = (),
+        for_size: bool = False,
     ) -> None:
-        self.trace = trace
-        self._given, self._columns = columns, list(map(_readable, columns))
-        shapes = [Column(c.dtype, tuple(s // c.itemsize for s in c.strides)) for c in self._columns]
-        settled = [slot.layout if slot else None for slot in map(machine.slot, trace.leaves)]
-        target = machine.target.in_brief() if seldom else machine.target
-        self.program = program = compile_step(trace, shapes, settled, target, machine.exact)
-        self._work = aligned_bytes(program.work_bytes)
-        self.table = np.zeros(FIRST_COLUMN + len(columns) + len(trace.leaves), np.int64)
-        self.table[WORK] = self._work.ctypes.data
-        self.table[FIRST_COLUMN:][: len(columns)] = [c.ctypes.data for c in self._columns]
-        slots = {i: machine.add(trace.leaves[i], layout) for i, layout in program.leaves.items()}
-        for place, slot in slots.items():
-            self.table[FIRST_COLUMN + len(columns) + place] = slot.address
-        self.slots = list(slots.values())
-        self.written = [slots[place] for place, _ in trace.updates if place in slots]
-        self.addresses = program.code.address("step"), self.table.ctypes.data
-        self._constants = {i: self._array(region) for i, region in program.constants.items()}
+        self.gradients, self.columns = gradients, list(map(_readable, columns))
+        shapes = [Column(c.dtype, tuple(s // c.itemsize for s in c.strides)) for c in self.columns]
+        found = {slot: machine.find(leaf) for slot, leaf in program.leaves.items()}
+        settled = {slot: buffer.layout for slot, buffer in found.items() if buffer is not None}
+        target = machine.target.for_size() if for_size else machine.target
+        self.code = code = compiled(program, shapes, settled, target, machine.exact)
+
+        buffers = {
+            s: machine.buffer(program.leaves[s], layout) for s, layout in code.leaves.items()
+        }
+        self.leaves = [(program.leaves[slot], buffer) for slot, buffer in buffers.items()]
+        self.written = [
+            (program.leaves[s], buffers[s]) for s in program.assignments if s in buffers
+        ]
+        self._work = aligned_bytes(code.work_bytes)
+        addresses = [column.ctypes.data for column in self.columns]
+        addresses += [buffer.address for buffer in buffers.values()]
+        self.table = np.array([0] * FIRST_COLUMN + addresses, np.int64)
+        self.table[WORK], self.table[CODE] = self._work.ctypes.data, code.address
+        self.step, self.table_pointer = _STEP(code.address), ctypes.c_void_p(self.table.ctypes.data)
+
+        given = {slot: self._array(region) for slot, region in code.given.items()}
+        for slot in given.keys() & program.constants.keys():
+            given[slot][...] = program.constants[slot]
+        self.arguments = [given.get(slot) for slot in program.arguments]  # None if not used
+        self.outputs = list(map(self._array, code.outputs[: len(program.outputs)]))
         self.interruptions: list[BaseException] = []
-        self.retraced(trace)
-
-    def fits(self, trace: Trace) -> bool:
-        same_leaves = list(map(id, trace.leaves)) == list(map(id, self.trace.leaves))
-        return same_leaves and trace.structure == self.trace.structure
-
-    def retraced(self, trace: Trace) -> None:
-        """Take the constants and the NumPy calls of a trace that fits."""
-        self.trace = trace
-        for place, array in self._constants.items():
-            array[...] = trace.constants[place]
-        if self.program.calls:
-            arrays = {
-                n: list(map(self._array, regions)) for n, regions in self.program.calls.items()
+        if code.calls:
+            calls = {
+                slot: (program.instructions[slot], list(map(self._array, regions)))
+                for slot, regions in code.calls.items()
             }
-            calls = _numpy_calls(trace, arrays, self.table, self.interruptions)
-            next(calls)
-            self._callback = _CALLBACK(calls.send)
+            numpy_calls = _numpy_calls(calls, self.table, self.interruptions)
+            next(numpy_calls)
+            self._callback = _CALLBACK(numpy_calls.send)
             self.table[CALLBACK] = address_of(self._callback)
 
-    def reread_data(self) -> None:
-        """Bring up to date the copies of columns that machine code cannot read as they are."""
-        for given, column in zip(self._given, self._columns, strict=True):
-            if column is not given:
-                column[...] = given
+    def __call__(self, *arguments: Any) -> list[Array] | None:
+        """Run once, and give the outputs. If a check fails, change nothing and give None."""
+        if not self.load():
+            return None
+        self.take(arguments)
+        return [output.copy() for output in self.outputs] if self.run() else None
+
+    def run(self) -> bool:
+        """Run on what is loaded, and say whether the checks held. Ctrl-C leaves a whole run."""
+        for leaf, buffer in self.written:
+            buffer.hold(leaf)
+        try:
+            self.step(self.table_pointer, None)
+        finally:
+            if succeeded := not self.table[FAILED]:
+                for value, leaf, _, after in self.gradients:
+                    value._grad = leaf if after else None
+        self.raise_interruption()
+        return succeeded
+
+    def load(self) -> bool:
+        """Bring the buffers up to date. False if the leaves are not what this was compiled for."""
+        for value, leaf, before, _ in self.gradients:
+            if before is not None and before != (value._grad is not None):
+                return False
+            if before and value._grad is not leaf:
+                overwrite(leaf, peek(value._grad))
+                value._grad = leaf
+        for leaf, buffer in self.leaves:
+            if leaf._holder is not buffer and leaf._array is not buffer.equals:
+                if not buffer.fits(leaf):
+                    return False
+                buffer.load(leaf)
+        return True
+
+    def take(self, arguments: Sequence[Any]) -> None:
+        for place, argument in zip(self.arguments, arguments, strict=True):
+            if place is not None:
+                place[...] = argument
+
+    def raise_interruption(self) -> None:
+        if self.interruptions:
+            raise self.interruptions.pop()
 
     def _array(self, region: Region) -> Array:
         return array_in(self._work, *region)
@@ -99,20 +187,18 @@ def _readable(column: Array) -> Array:
 
 
 def _numpy_calls(
-    trace: Trace, arrays: dict[int, list[Array]], table: Array, interruptions: list[BaseException]
+    calls: dict[int, Any], table: Array, interruptions: list[BaseException]
 ) -> Generator[None, int, None]:
-    """Runs each entry that it is sent.
+    """Runs the instruction in each slot that it is sent.
 
     A function would hear Ctrl-C on entry, ahead of any `try`, and ctypes would then drop it.
     """
     while True:
         try:
             while True:
-                entry = yield
-                op, params = trace.calls[entry]
-                *inputs, out = arrays[entry]
+                instruction, (*inputs, out) = calls[(yield)]
                 try:
-                    result = op.forward(*inputs, **params)
+                    result = instruction.op.forward(*inputs, **instruction.params)
                 except Exception:  # the step will run again eagerly, and raise it there
                     continue
                 if result.shape == out.shape:
@@ -122,79 +208,3 @@ def _numpy_calls(
             return
         except BaseException as interruption:
             interruptions.append(interruption)
-
-
-class Machine:
-    """The leaves that a run's routines share. Between runs, the Values are the truth."""
-
-    def __init__(self, exact: bool) -> None:
-        self.target, self.exact = host(), exact
-        # Routines own the slots, so a leaf that a callback has replaced is let go.
-        self._slots: WeakValueDictionary[Value, _Slot] = WeakValueDictionary()
-        self._loop = runtime("epochs")  # held: two threads may each have made one
-        self._run = _RUN(self._loop.address("run"))
-        self.seconds = 0.0  # that the last run spent in machine code
-        self._unused_dial = ctypes.c_double()
-
-    def slot(self, leaf: Value) -> _Slot | None:
-        slot = self._slots.get(leaf)
-        fits = slot is not None and (slot.view.shape, slot.view.dtype) == (leaf.shape, leaf.dtype)
-        return slot if fits else None
-
-    def add(self, leaf: Value, layout: Layout) -> _Slot:
-        slot = self._slots[leaf] = self.slot(leaf) or _Slot(leaf, layout)
-        return slot
-
-    def run(
-        self,
-        routines: Sequence[Routine],
-        batches: Batches,
-        first: int,
-        count: int,
-        finite: Collection[Value],
-        threads: int = 1,
-    ) -> int:
-        """Take up to `count` steps from step `first`, and return how many were taken.
-
-        `routines` has the one for whole batches first, and the one for a short batch last. If a
-        step fails, or a leaf in `finite` is no longer so, nothing changes and the answer is 0.
-        """
-        orders, size, totals, settings, dial, stop_at = batches
-        written = dict.fromkeys(slot for routine in routines for slot in routine.written)
-        for routine in routines:
-            for slot in routine.slots:
-                if slot.holds is not (array := peek(slot.leaf)):
-                    slot.view[...] = slot.holds = array
-        dial_address = ctypes.addressof(self._unused_dial)
-        if dial is not None and (dial_slot := self._slots.get(dial)) is not None:
-            dial_slot.holds, dial_address = None, dial_slot.address
-        for slot in written:
-            slot.holds = None
-
-        rows = orders.shape[1]
-        epoch, step = divmod(first, math.ceil(rows / size))
-        before = totals[epoch]
-        started = time.perf_counter()
-        with team(threads) if threads > 1 else nullcontext((0, 0)) as helpers:
-            for routine in routines:
-                routine.table[TEAM], routine.table[SHARE] = helpers
-                routine.table[FAILED] = 0
-            taken: int = self._run(
-                *routines[0].addresses,
-                *routines[-1].addresses,
-                *(orders.ctypes.data, orders.strides[0], rows, size, epoch, step * size, count),
-                *(totals.ctypes.data, settings.ctypes.data, dial_address, stop_at),
-            )
-        self.seconds = time.perf_counter() - started
-        for routine in routines:
-            if routine.interruptions:
-                raise routine.interruptions.pop()
-
-        arrays = {slot: slot.view.copy() for slot in written} if taken > 0 else {}
-        if taken < 0 or not all(all_finite(a) for s, a in arrays.items() if s.leaf in finite):
-            totals[epoch], totals[epoch + 1 :] = before, 0
-            return 0
-        for slot, array in arrays.items():
-            slot.holds = array if array.ndim else array[()]
-        commit([(slot.leaf, slot.holds) for slot in arrays])
-        return taken

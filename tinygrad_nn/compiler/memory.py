@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.arrays import BOOL, INT
-from .graph import Shape
+from ..engine.axes import Shape
 from .ir import Builder, Vec, mangled, scalar_type, vector_type
 from .layout import Layout, lanes_for
 

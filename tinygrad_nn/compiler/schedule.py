@@ -5,19 +5,20 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 
-from .fuse import Access, Kernel, Nest, Term
-from .graph import Node, identity
+from .fuse import Access, Kernel, Nest, Statement
+from .graph import Expression, identity
 
 
 def schedule(
-    kernels: list[Kernel], updates: dict[Node, Node]
-) -> tuple[list[Kernel], dict[Node, Node]]:
+    kernels: list[Kernel], updates: dict[Expression, Expression]
+) -> tuple[list[Kernel], dict[Expression, Expression]]:
     """An order for the kernels, and the new contents that go straight into their leaves.
 
-    The others get memory of their own, and are copied to their leaves at the end.
+    The others get memory of their own, and are copied to their leaves at the end. No leaf is
+    written before the last kernel that may fail, so a step that fails changes nothing.
     """
-    readers: dict[Node, set[int]] = defaultdict(set)
-    writers: dict[Node, set[int]] = defaultdict(set)
+    readers: dict[Expression, set[int]] = defaultdict(set)
+    writers: dict[Expression, set[int]] = defaultdict(set)
     for number, kernel in enumerate(kernels):
         for access in kernel.accesses:
             (writers if access.writes else readers)[access.node].add(number)
@@ -37,9 +38,11 @@ def schedule(
         for other in needed:
             waiting[other].append(number)
 
-    def too_early(number: int) -> list[Node]:
+    may_fail = {number for number, kernel in enumerate(kernels) if kernel.may_fail}
+
+    def too_early(number: int) -> list[Expression]:
         written = (a.node for a in kernels[number].accesses if a.writes and a.node in in_place)
-        return [new for new in written if readers[in_place[new]] - {number}]
+        return [new for new in written if may_fail or readers[in_place[new]] - {number}]
 
     ready = [number for number, needed in enumerate(needs) if not needed]
     order = []
@@ -51,6 +54,7 @@ def schedule(
         for new in too_early(number):
             del in_place[new]
         order.append(kernels[number])
+        may_fail.discard(number)
         for access in kernels[number].accesses:
             readers[access.node].discard(number)
         for other in waiting[number]:
@@ -64,7 +68,7 @@ def schedule(
     return order, in_place
 
 
-def _reads_only_what_it_writes(kernel: Kernel, new: Node, leaf: Node) -> bool:
+def _reads_only_what_it_writes(kernel: Kernel, new: Expression, leaf: Expression) -> bool:
     """Whether each element of the leaf is read, if at all, just before it is replaced."""
     assert kernel.nest is not None
     terms = kernel.nest.terms
@@ -82,12 +86,12 @@ def _reads_only_what_it_writes(kernel: Kernel, new: Node, leaf: Node) -> bool:
     return len(places) == 1 and not inside
 
 
-def _copy(source: Node, target: Node) -> Kernel:
+def _copy(source: Expression, target: Expression) -> Kernel:
     shape, dtype = source.shape, source.dtype
     index = tuple(terms for _, terms in identity(shape))
     axes = tuple(axis for axis, n in enumerate(shape) if n != 1)
-    load = Term("load", "", (), dtype, axes, index, 0)
-    store = Term("store", "set", (0,), dtype, axes, index, 1)
+    load = Statement("load", "", (), dtype, axes, index, 0)
+    store = Statement("store", "set", (0,), dtype, axes, index, 1)
     origin = (0,) * len(shape)
     return Kernel(
         target,

@@ -7,21 +7,21 @@ import math
 import numpy as np
 
 from .functions import FUNCTIONS
-from .fuse import Term
+from .fuse import Statement
 from .ir import Vec
-from .jit import Target
 from .layout import full_width, lanes_for
+from .llvm import Target
 from .memory import Position, as_register, fold_lanes, shifted
-from .terms import Point, Terms, code_size
+from .points import Evaluator, Point, code_size
 from .tiling import Tiling, is_row_number, sum_axis, ways
 
 
 class Sums:
-    def __init__(self, terms: Terms, tiling: Tiling, target: Target, exact: bool) -> None:
+    def __init__(self, terms: Evaluator, tiling: Tiling, target: Target, exact: bool) -> None:
         self.terms, self.tiling, self.target, self.exact = terms, tiling, target, exact
         self.builder, self.nest, self.layouts = terms.builder, terms.nest, terms.layouts
 
-    def at(self, term: Term, points: list[Point]) -> list[Vec]:
+    def at(self, term: Statement, points: list[Point]) -> list[Vec]:
         """The reduction at each point of a tile."""
         tiling = self.tiling
         axis = sum_axis(self.nest, term, self.layouts)
@@ -50,7 +50,7 @@ class Sums:
         return point.moved(point.lane, position)
 
     def _accumulate(
-        self, term: Term, points: list[Point], inner: int, width: int, stride: int
+        self, term: Statement, points: list[Point], inner: int, width: int, stride: int
     ) -> list[Vec]:
         """Run over the reduced axes; `inner` innermost, `stride` elements at a time."""
         builder, extents = self.builder, self.nest.extents
@@ -103,7 +103,7 @@ class Sums:
         return partial[0]
 
 
-def _neutral(term: Term) -> float:
+def _neutral(term: Statement) -> float:
     if term.name == "add":
         return 0
     highest = np.iinfo(np.int64).max if term.dtype.kind == "i" else math.inf

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .jit import address_of, runtime
 from .layout import aligned_bytes
+from .llvm import address_of, runtime
 
 _MOST_THREADS = 8
 _LEAST_PATIENCE, _MOST_PATIENCE = 10.0, 200.0  # the pause, over the time that a trial lost
@@ -75,7 +75,7 @@ def team(threads: int) -> Iterator[tuple[int, int]]:
                 helper.join()
 
 
-class Crew:
+class ThreadTuner:
     """Decides by timing whether to use helpers: on busy or distant cores they only get in the way.
 
     The slower way is tried again briefly, after a pause in proportion to what its last try lost.

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..engine.axes import Shape
 from .functions import FUNCTIONS
-from .fuse import Nest, Term
-from .graph import Shape
-from .jit import Target
+from .fuse import Nest, Statement
 from .layout import Layout, full_width, lanes_for
+from .llvm import Target
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 # Cycles to hand a kernel to another core, and to move each byte of its operands there.
@@ -34,10 +34,10 @@ class Tiling(NamedTuple):
     row: int | None
     rows: int
     across: bool
-    twins: tuple[tuple[int, int], ...] = ()  # (slot, minor axis) of arrays to transpose first
+    transposed: tuple[tuple[int, int], ...] = ()  # (slot, minor axis) of arrays to transpose first
 
 
-def stride_along(nest: Nest, term: Term, layout: Layout, axis: int | None) -> int | None:
+def stride_along(nest: Nest, term: Statement, layout: Layout, axis: int | None) -> int | None:
     """How far a load or store moves with `axis`, or None if the data decide."""
     total = 0
     for entry, stride in zip(term.detail, layout.strides, strict=True):
@@ -48,7 +48,7 @@ def stride_along(nest: Nest, term: Term, layout: Layout, axis: int | None) -> in
     return total
 
 
-def array_axis(term: Term, axis: int | None) -> int | None:
+def array_axis(term: Statement, axis: int | None) -> int | None:
     """The one axis of its array that a load or store steps through, one by one, with `axis`."""
     found = [
         (i, coefficient)
@@ -60,7 +60,7 @@ def array_axis(term: Term, axis: int | None) -> int | None:
     return found[0][0] if len(found) == 1 and found[0][1] == 1 else None
 
 
-def sum_axis(nest: Nest, reduction: Term, layouts: tuple[Layout, ...]) -> int:
+def sum_axis(nest: Nest, reduction: Statement, layouts: tuple[Layout, ...]) -> int:
     """The reduced axis that is best for the innermost loop."""
     loads = [
         t for t in map(nest.terms.__getitem__, nest.beneath(*reduction.args)) if t.kind == "load"
@@ -74,7 +74,7 @@ def sum_axis(nest: Nest, reduction: Term, layouts: tuple[Layout, ...]) -> int:
     return axis
 
 
-def is_row_number(term: Term, reduction: Term) -> bool:
+def is_row_number(term: Statement, reduction: Statement) -> bool:
     """Whether it is an index that a reduction can load once, before its loops."""
     return (term.kind, term.dtype.kind) == ("load", "i") and not {*term.axes} & {*reduction.detail}
 
@@ -164,7 +164,7 @@ class _Estimate:
 
     def priced(self, tiling: Tiling) -> Tiling:
         extents = self.nest.extents
-        self._twins: dict[int, tuple[int, float]] = {}
+        self._transposed: dict[int, tuple[int, float]] = {}
         steps = {tiling.lane: tiling.width * tiling.vectors, tiling.row: tiling.rows}
         tiles = math.prod(-(-extents[axis] // steps.get(axis, 1)) for axis in self.nest.outer)
         points = tiles * tiling.vectors * tiling.rows
@@ -175,13 +175,15 @@ class _Estimate:
         for reduction, body in self.reductions.items():
             cycles += tiles * self._tile_cycles(reduction, body, tiling, tiles) + 20 * tiling.across
         shared = cycles > SURELY_SHARED  # one thread transposes, and the others then fetch
-        for slot, (_, cost) in self._twins.items():
+        for slot, (_, cost) in self._transposed.items():
             size = math.prod(self.nest.shapes[slot]) * self.target.width // self.width
             cycles += cost + shared * MOVING * size
-        twins = tuple((slot, minor) for slot, (minor, _) in self._twins.items())
-        return tiling._replace(cycles=cycles, twins=twins)
+        transposed = tuple((slot, minor) for slot, (minor, _) in self._transposed.items())
+        return tiling._replace(cycles=cycles, transposed=transposed)
 
-    def _tile_cycles(self, reduction: Term, body: list[Term], tiling: Tiling, tiles: int) -> float:
+    def _tile_cycles(
+        self, reduction: Statement, body: list[Statement], tiling: Tiling, tiles: int
+    ) -> float:
         extents = self.nest.extents
         steps = math.prod(extents[axis] for axis in reduction.detail)
         lane, width, columns, finish = tiling.lane, tiling.width, tiling.vectors, 0.0
@@ -207,7 +209,7 @@ class _Estimate:
                 arithmetic += cycles
         return steps * max(memory, arithmetic, 4 / ways(sums, steps)) + finish + 3
 
-    def _unit(self, term: Term, lane: int | None, width: int, runs: int) -> float:
+    def _unit(self, term: Statement, lane: int | None, width: int, runs: int) -> float:
         """The cycles of one of the `runs` evaluations of a term."""
         if term.kind == "map":
             cycles = FUNCTIONS[term.name].cycles if term.name in FUNCTIONS else 1
@@ -229,6 +231,6 @@ class _Estimate:
             )
             cost *= min(1, runs * width / math.prod(shape))  # others will read the rest
             if cost + runs * plain < runs * scattered:
-                self._twins[term.slot] = minor, cost
+                self._transposed[term.slot] = minor, cost
                 return plain
         return scattered

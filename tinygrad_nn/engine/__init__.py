@@ -1,9 +1,3 @@
-"""Value, the operation record and the backward walk."""
+"""Reverse-mode differentiation. Read op.py, value.py and backward.py, in that order."""
 
-from . import conversions, ops, pickling
-from .backward import ancestors, backpropagate
-from .context import no_grad
-from .op import Op
-from .value import Value
-
-__all__ = ["Op", "Value", "ancestors", "backpropagate", "conversions", "no_grad", "ops", "pickling"]
+from . import numpy_functions as numpy_functions  # makes `np.f(value)` work

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from .callers import user_line
-from .context import Observer, using
+from .context import Observer, observing
 from .op import Op
-from .value import Value, peek
+from .storage import peek
+from .value import Value
 
 
 class _Detector(Observer):
@@ -20,12 +21,7 @@ class _Detector(Observer):
         self._lines: dict[int, str] = {}  # by serial number, for as long as the node lives
 
     def computed(
-        self,
-        result: Value,
-        op: Op,
-        inputs: Sequence[Value],
-        arrays: Sequence[Any],
-        params: dict[str, Any],
+        self, result: Value, op: Op, inputs: Sequence[Value], arrays: Sequence[Any], params: Any
     ) -> None:
         if result.requires_grad:
             self._lines[result.serial] = user_line()
@@ -34,7 +30,7 @@ class _Detector(Observer):
         if np.isfinite(out).all():
             return
         spoilt = [i for i, array in enumerate(arrays) if not np.isfinite(array).all()]
-        if spoilt and _carries_masks(op) and np.all(out < np.inf):
+        if spoilt and (op.passes_masks or op.selects) and np.all(out < np.inf):
             return
         given = f", and input {spoilt[0]} held {_first(arrays[spoilt[0]])}" if spoilt else ""
         found = f"{op} gave {_first(out)} in the forward pass{given}"
@@ -52,12 +48,6 @@ class _Detector(Observer):
         return share
 
 
-def _carries_masks(op: Op) -> bool:
-    """Attention and pooling fill in -inf on purpose, and these operations only pass it on."""
-    moves = op.family in ("reshape", "view", "join")
-    return moves or op.selects or op.name in ("add", "identity", "log_softmax")
-
-
 def _first(array: Any) -> str:
     index = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
     found = "NaN" if np.isnan(np.atleast_1d(array)[tuple(index)]) else "infinity"
@@ -70,5 +60,5 @@ def detect_anomaly() -> Iterator[None]:
 
     The message names the operation and your line. It slows every operation, and `fit` runs eagerly.
     """
-    with np.errstate(all="ignore"), using(observer=_Detector()):
+    with np.errstate(all="ignore"), observing(_Detector()):
         yield

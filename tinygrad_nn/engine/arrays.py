@@ -14,6 +14,7 @@ Array = NDArray[Any]
 
 BOOL, INT, FLOAT32, FLOAT64 = map(np.dtype, (np.bool_, np.int64, np.float32, np.float64))
 
+_NOTHING = bytes(8)
 _WORTH_SHARING = 1 << 14  # bytes
 _snapshots: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -59,6 +60,19 @@ def _first_non_number(array: Array) -> int | None:
         elif array.dtype.kind != "O" or not isinstance(entry, numbers.Real | np.bool_):
             return position
     return numeral
+
+
+def fitted(data: Any, like: Any, what: str) -> Array:
+    """`data` in the type of `like`; an error unless it has its shape."""
+    array = real_array(data, what)
+    if array.shape != like.shape:
+        raise ValueError(f"{what} has shape {array.shape}; expected {like.shape}")
+    return array.astype(like.dtype, casting="same_kind", copy=False)
+
+
+def placeholder(shape: tuple[int, ...], dtype: Any = BOOL) -> Array:
+    """Zeros that take no memory, on which NumPy can work out a shape or check an argument."""
+    return np.ndarray(shape, dtype, _NOTHING, strides=(0,) * len(shape))
 
 
 def held_type(dtype: DTypeLike) -> np.dtype[Any]:

@@ -1,31 +1,81 @@
-"""The reverse-mode walk."""
+"""Reverse mode: the chain rule, applied from the result back to the leaves.
+
+Take `loss = w * x + w`, which uses `w` twice. The walk starts with ∂loss/∂loss = 1. The sum hands
+that 1 to both its inputs, so `w` has 1 so far. The product then sends `w` a share of 1 · x, which
+is *added*: ∂loss/∂w = 1 + x. Nodes are visited newest first, so every use of a node has sent its
+share before the node passes the total on.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from .context import thread, using
-from .dispatch import offer
-from .guard import multiplies, unpoisoned
+from .constants import AnyNode
+from .context import Intercept, thread, using
+from .guard import guarded_nodes, without_unused_nan
+from .op import NO_PARAMS, Node
 from .ops.elementwise import IDENTITY
-from .ops.indexing import GATHER, SLICE, scatter_all
-from .value import NO_PARAMS, Value, as_value, peek, record
-
-# (node, input position, the node's gradient, the share for that input) -> the share to send
-Intercept = Callable[[Value, int, Any, Any], Any]
+from .picks import merged_picks
+from .storage import Holder, peek
 
 _by_serial = attrgetter("serial")
-_FEW_PICKS = 8  # further indexings of one Value send their shares together
 
 
-def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int = 0) -> list[Value]:
-    """`roots` and all that they were computed from, once each, in the order of evaluation.
+@np.errstate(all="ignore")  # rules meet 0/0 on branches that turn out not to matter
+def backpropagate(
+    root: AnyNode,
+    seed: Any,
+    *,
+    within: Collection[AnyNode] | None = None,
+    intercept: Intercept | None = None,
+) -> dict[AnyNode, Any]:
+    """The gradient of `root` for each tracked node that it reaches, or for those `within`.
 
-    The search does not go behind a Value whose serial number is below `since`.
+    `seed` is the gradient of `root` itself. If it is an array, so are the gradients. If it is a
+    Value, the same rules run on Values, and record a graph that can be differentiated again.
+    """
+    order = sorted(within, key=_by_serial) if within else ancestors([root], tracked_only=True)
+    on_values, intercept = isinstance(seed, Node), intercept or _observers_intercept()
+    # Two refinements that most graphs do without. Skip them on a first reading.
+    guarded, picks = guarded_nodes(order), merged_picks(order, intercept)
+
+    gradients = {root: seed}
+    for node in reversed(order):
+        if picks and picks.postpones(node, gradients):
+            continue
+        if node.op is None or (g := gradients.get(node)) is None:
+            continue
+        rules, params, saved = node.op.rules, node.params, node._saved
+        arguments = (g, node, *_inputs_as_saved(node)) if on_values else (g, node._array, *saved)
+        shares = rules(*arguments, **params) if callable(rules) else None
+        for position, rule in enumerate(shares or rules):  # type: ignore[arg-type]
+            source = node.inputs[position]
+            if rule is None or not source._tracked or (within and source not in within):
+                continue
+            # The chain rule: this input's share is g · ∂node/∂input.
+            share = shares[position] if shares else rule(*arguments, **params)
+            if guarded and node in guarded:
+                share = without_unused_nan(node, g, share)
+            if share.shape != saved[position].shape or share.dtype is not saved[position].dtype:
+                share = unbroadcast(share, saved[position])
+            if intercept is not None:
+                share = intercept(node, position, g, share)
+            # A node that is used several times gets the sum of its shares.
+            total = gradients.get(source)
+            gradients[source] = share if total is None else total + share
+    return gradients
+
+
+def ancestors(
+    roots: Iterable[AnyNode], *, tracked_only: bool = False, since: int = 0
+) -> list[AnyNode]:
+    """`roots` and all that they were computed from, once each, oldest first.
+
+    The search does not go behind a node whose serial number is below `since`.
     """
     found = list(dict.fromkeys(roots))
     seen = set(found)
@@ -39,121 +89,38 @@ def ancestors(roots: Iterable[Value], *, tracked_only: bool = False, since: int 
     return found
 
 
-@offer()
-def backward(root: Value, grad: Any = None) -> None:
-    """Add this Value's gradient to the `.grad` of everything that it was computed from."""
-    if not root._tracked:
-        raise RuntimeError(
-            "this Value tracks no gradient: it was computed under no_grad(), or from constants, "
-            "comparisons or detached Values alone"
-        )
-    array = peek(root)
-    if grad is not None:
-        seed = as_value(grad, array.dtype)
-        if seed.shape != array.shape:
-            raise ValueError(f"grad has shape {seed.shape}; the result has shape {array.shape}")
-        grad = seed.astype(array.dtype)
-    elif array.size != 1:
-        raise ValueError(
-            f"backward() of a result of shape {array.shape} needs grad=; or .sum() it first"
-        )
-    for node, gradient in gradients_of(root, grad).items():
-        node._grad = gradient if node._grad is None else node._grad + gradient
+def unbroadcast(share: Any, like: Any) -> Any:
+    """Broadcasting uses an element many times, so sum its shares, in the input's own type."""
+    if extra := share.ndim - like.ndim:
+        if share.size == like.size:
+            share = share.reshape(like.shape)
+        else:
+            share = share.sum(0 if extra == 1 else tuple(range(extra)))
+    if share.shape != like.shape:
+        stretched = tuple(i for i, n in enumerate(like.shape) if n != share.shape[i])
+        share = share.sum(axis=stretched, keepdims=True)
+    return share if share.dtype == like.dtype else share.astype(like.dtype)
 
 
-def gradients_of(root: Value, seed: Value | None = None) -> dict[Value, Any]:
-    """An ordinary backward pass: on arrays, or on Values if a tracer has to see it."""
-    array = peek(root)
-    start: Any = seed
+def gradients_of(root: AnyNode, seed: Any = None) -> dict[AnyNode, Any]:
+    """An ordinary backward pass, from ∂root/∂root = 1: on arrays, unless a tracer must see it."""
     if seed is None:
-        start = np.ones(array.shape, array.dtype) if array.ndim else array.dtype.type(1)
+        seed = np.ones(root.shape, root.dtype) if root.shape else root.dtype.type(1)
     if not thread.context.tracing:
-        return backpropagate(root, peek(start))
+        return backpropagate(root, peek(seed))
     with using(recording=False):
-        return backpropagate(root, as_value(start))
+        return backpropagate(root, root._lift(seed))
 
 
-@np.errstate(all="ignore")  # rules meet 0/0 on branches that turn out not to matter
-def backpropagate(
-    root: Value,
-    seed: Any,
-    *,
-    within: Collection[Value] | None = None,
-    intercept: Intercept | None = None,
-) -> dict[Value, Any]:
-    """The gradient of `root` for each tracked Value that it reaches, or for those `within`.
-
-    With an array for `seed` the gradients are arrays, which may share memory. With a Value the
-    same rules run on Values, and so record the graph of the backward pass.
-    """
-    symbolic = isinstance(seed, Value)
-    if intercept is None and (observer := thread.context.observer) is not None:
-        intercept = observer.propagated
-    order = (
-        ancestors([root], tracked_only=True) if within is None else sorted(within, key=_by_serial)
-    )
-    gradients = {root: seed}
-    picks: dict[Value, list[Value]] = {}  # the results of indexing each Value
-    # A tracer must see a gather's indices, which may differ in the next step.
-    merged = (SLICE, GATHER) if intercept is None else (SLICE,) * thread.context.tracing
-    past_selection = False
-    for node in reversed(order):
-        if picks and node._tracked and (deferred := picks.get(node, [])[_FEW_PICKS:]):
-            gradients[node] = gradients[node] + scatter_all(deferred, gradients)
-        op = node.op
-        if op is None or (g := gradients.get(node)) is None:
-            continue
-        saved, params, rules = node._saved, node.params, op.rules
-        guarded = op.singular or (past_selection and multiplies(op))
-        past_selection = past_selection or op.selects
-        if op in merged:
-            picks.setdefault(node.inputs[0], []).append(node)
-            if len(picks[node.inputs[0]]) > _FEW_PICKS:
-                continue
-        if symbolic:
-            arguments = (g, node, *map(_as_it_was, node.inputs, saved))
+def _inputs_as_saved(node: Any) -> Iterable[Node]:
+    """A node's inputs, with a copy of the old numbers for a leaf that has changed since."""
+    for source, saved in zip(node.inputs, node._saved, strict=True):
+        if source._array is saved or isinstance(saved, Holder):
+            yield source
         else:
-            arguments = (g, node._array, *saved)
-        if callable(rules):
-            rules = tuple(_given(share) for share in rules(*arguments, **params))
-            arguments, params = (), NO_PARAMS
-
-        for position, rule in enumerate(rules):
-            source = node.inputs[position]
-            if rule is None or not source._tracked or (within and source not in within):
-                continue
-            share = rule(*arguments, **params) if params else rule(*arguments)
-            if guarded and share is not g:
-                share = unpoisoned(node, g, share)
-            like = saved[position]
-            if share.shape != like.shape or share.dtype is not like.dtype:
-                share = unbroadcast(share, like)
-            if intercept is not None:
-                share = intercept(node, position, g, share)
-            total = gradients.get(source)
-            gradients[source] = share if total is None else total + share
-    return gradients
+            yield node._record(IDENTITY, (source,), (saved,), NO_PARAMS, saved, source._tracked)
 
 
-def unbroadcast(gradient: Any, like: Any) -> Any:
-    """Sum a gradient over the axes along which its input was broadcast, in that input's type."""
-    if extra := gradient.ndim - like.ndim:
-        if gradient.size == like.size:
-            gradient = gradient.reshape(like.shape)
-        else:
-            gradient = gradient.sum(0 if extra == 1 else tuple(range(extra)))
-    if gradient.shape != like.shape:
-        stretched = tuple(i for i, n in enumerate(like.shape) if n != gradient.shape[i])
-        gradient = gradient.sum(axis=stretched, keepdims=True)
-    return gradient if gradient.dtype == like.dtype else gradient.astype(like.dtype)
-
-
-def _given(share: Any) -> Callable[[], Any]:
-    return lambda: share
-
-
-def _as_it_was(source: Value, saved: Any) -> Value:
-    """`source`, or if it has changed since the forward pass, a stand-in with its old numbers."""
-    if source._array is saved:
-        return source
-    return record(IDENTITY, (source,), (saved,), NO_PARAMS, saved, source._tracked)
+def _observers_intercept() -> Intercept | None:
+    observers = thread.context.observers
+    return next((o.propagated for o in observers if o.propagated), None) if observers else None

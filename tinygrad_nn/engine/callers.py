@@ -19,8 +19,13 @@ def user_line() -> str:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
-    if frame is None:
-        return "an unknown line"
-    path, line = frame.f_code.co_filename, frame.f_lineno
-    source = linecache.getline(path, line).strip()
-    return f"{path}:{line}: {source}" if source else f"{path}:{line}"
+    return (
+        "an unknown line"
+        if frame is None
+        else source_line(frame.f_code.co_filename, frame.f_lineno)
+    )
+
+
+def source_line(path: str, number: int) -> str:
+    source = linecache.getline(path, number).strip()
+    return f"{path}:{number}: {source}" if source else f"{path}:{number}"

@@ -1,70 +1,68 @@
-"""What the running thread is doing: recording, observing, evaluating."""
+"""What the running thread is doing: recording a graph, evaluating, being observed."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from .arrays import FLOAT64
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from .op import Op
-    from .random import Generator
-    from .value import Value
+from .op import Op
 
 # The module call that made a Value, and the call around that one: (module, outer scope).
 Scope = tuple[Any, "Scope | None"]
+# (node, input position, the node's gradient, the share for that input) -> the share to send
+Intercept = Callable[[Any, int, Any, Any], Any]
 
 
 class Observer:
-    """Sees every operation of a thread, recorded or not. Subclasses override what they need."""
+    """Sees all that a thread does with Values. Subclasses override what they need.
+
+    Observers stack: each sees everything, also what happens under one that was entered later.
+    """
 
     # A tracer needs the backward pass and the updates to run on Values, so that it sees them too.
     traces = False
+    propagated: Intercept | None = None  # sees each share that a backward pass sends
 
     def computed(
-        self,
-        result: Value,
-        op: Op,
-        inputs: Sequence[Value],
-        arrays: Sequence[Any],
-        params: dict[str, Any],
+        self, result: Any, op: Op, inputs: Sequence[Any], arrays: Sequence[Any], params: Any
     ) -> None:
         """`op` made `result` from `inputs`, which held `arrays`."""
 
-    def propagated(self, node: Value, position: int, gradient: Any, share: Any) -> Any:
-        """A backward pass sends `share` to one input of `node`. Returns what to send."""
-        return share
+    def assigning(self, leaf: Any, source: Any) -> None:
+        """`leaf` is about to take the numbers of `source`."""
 
-    def assigned(self, leaf: Value, old: Any, source: Value) -> None:
-        """`leaf`, which held the array `old`, took the numbers of `source`."""
+    def using_grad(self, value: Any, *, reads: bool) -> None:
+        """The gradient that `value` has gathered is about to be read, or else replaced."""
 
-    def exposed(self, value: Value, how: str) -> None:
+    def exposed(self, value: Any, how: str) -> None:
         """Python code reads or writes the numbers of `value`."""
 
-    def follows(self, value: Value) -> bool:
+    def follows(self, value: Any) -> bool:
         """Whether `value` depends on something that this observer traces."""
         return False
 
+    def stand_in(self, value: Any, how: str, owner: Any) -> Any:
+        """For the innermost observer: what `owner.data` or the like gives in place of numbers."""
+
+    def defer(self, op: Op, inputs: Sequence[Any], params: Any) -> Any:
+        """For the innermost observer: a holder for a result that it will compute later."""
+
 
 class Context:
-    __slots__ = ("batched", "evaluating", "generator", "observer", "recording", "scope")
-
     def __init__(self) -> None:
         self.recording = True
         self.evaluating = False  # every module behaves as in eval mode
-        self.batched = False  # a prediction's first axis is rows, even a vector's
-        self.observer: Observer | None = None
+        self.nested = False  # inside `grad` or `fit`, which need the graph of all that runs
+        self.observers: tuple[Observer, ...] = ()
+        self.tracing = False  # whether any of them traces
         self.scope: Scope | None = None
-        self.generator: Generator | None = None
-
-    @property
-    def tracing(self) -> bool:
-        return self.observer is not None and self.observer.traces
+        self.generator: Any = None
+        self.cancelled: threading.Event | None = None  # once set, training here should stop
 
 
 class _Thread(threading.local):
@@ -95,6 +93,22 @@ def using(**settings: Any) -> Iterator[None]:
     finally:
         for name, setting in before:
             setattr(context, name, setting)
+
+
+def observing(*added: Observer, **settings: Any) -> AbstractContextManager[None]:
+    """Add observers for a block, and change other fields as `using` does."""
+    observers = (*thread.context.observers, *added)
+    return using(observers=observers, tracing=any(o.traces for o in observers), **settings)
+
+
+def unobserved() -> AbstractContextManager[None]:
+    """For the library's own work in the middle of the user's."""
+    return using(observers=(), tracing=False)
+
+
+def check_cancelled() -> None:
+    if (cancelled := thread.context.cancelled) is not None and cancelled.is_set():
+        raise KeyboardInterrupt
 
 
 def no_grad() -> AbstractContextManager[None]:

@@ -10,9 +10,10 @@ import numpy as np
 from .arrays import FLOAT64
 from .backward import ancestors, backpropagate
 from .context import thread, using
-from .ops.elementwise import IDENTITY
-from .ops.shape import stack
-from .value import Value, apply, as_value, constant, next_serial, peek
+from .functions import stack
+from .op import next_serial
+from .storage import peek
+from .value import Value, as_value, constant
 
 Argnums = int | Sequence[int]
 
@@ -32,7 +33,7 @@ class _Call:
             raise ValueError(f"argnums is {argnums}, but the call has {len(args)} arguments")
         positions = [i % len(args) for i in positions]
         start = next_serial()
-        with using(recording=True):
+        with using(recording=True, nested=True):
             fresh = {i: _variable(args[i]) for i in positions}
             out = f(*(fresh.get(i, arg) for i, arg in enumerate(args)), **kwargs)
         if isinstance(out, list | tuple):
@@ -43,11 +44,10 @@ class _Call:
         graph = ancestors([self.out], tracked_only=True, since=start)
         self.within = _descendants(self.variables, graph)
         self.outer = any(node._tracked and node.serial < start for node in graph)
-        observer = thread.context.observer
         self.gives_values = (
             self.outer
             or any(isinstance(arg, Value) for arg in (*args, *kwargs.values()))
-            or (observer is not None and observer.follows(self.out))
+            or any(observer.follows(self.out) for observer in thread.context.observers)
         )
 
     def pull(self, seed: Any) -> list[Value]:
@@ -69,7 +69,7 @@ class _Call:
 def _variable(argument: Any) -> Value:
     if not isinstance(argument, Value):
         return Value(argument)
-    variable = apply(IDENTITY, argument if argument.dtype.kind == "f" else argument.astype(FLOAT64))
+    variable = (argument if argument.dtype.kind == "f" else argument.astype(FLOAT64)).copy()
     variable.requires_grad = True
     return variable
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from .arrays import FLOAT64, Array, held_type, real_array
+from .constants import float_type_of
 from .context import thread
-from .op import Op, Rule
-from .value import NO_PARAMS, Value, as_value, peek, record
+from .op import NO_PARAMS, Op, Rule
+from .storage import expose, peek
+from .value import Value, as_value
 
 
 def primitive(
@@ -41,10 +43,9 @@ def _call(op: Op, *inputs: Any) -> Value:
 
 
 def _apply(op: Op, operands: tuple[Any, ...]) -> Value:
-    """`apply`, except that integers stay integers in an input with no rule, such as an index."""
+    """`Value._apply`, but integers stay integers in an input with no rule, such as an index."""
     assert isinstance(op.rules, tuple)
-    floats = [x for x in operands if isinstance(x, Value) and x.dtype.kind == "f"]
-    float_type = max((x.dtype for x in floats), default=FLOAT64)
+    float_type = float_type_of(operands) or FLOAT64
     inputs = []
     for operand, rule in zip(operands, op.rules, strict=True):
         value = as_value(operand)
@@ -54,7 +55,7 @@ def _apply(op: Op, operands: tuple[Any, ...]) -> Value:
         inputs.append(value)
     arrays = [peek(value) for value in inputs]
     tracked = any(value.requires_grad for value in inputs)
-    return record(op, tuple(inputs), arrays, NO_PARAMS, op.forward(*arrays), tracked)
+    return inputs[0]._record(op, tuple(inputs), arrays, NO_PARAMS, op.forward(*arrays), tracked)
 
 
 def _run(function: Callable[..., Any], arrays: tuple[Any, ...], what: str) -> Array:
@@ -63,7 +64,7 @@ def _run(function: Callable[..., Any], arrays: tuple[Any, ...], what: str) -> Ar
     for view in views:
         view.flags.writeable = False
     result = function(*(view[()] for view in views))
-    result = real_array(result._expose(what) if isinstance(result, Value) else result, what)
+    result = real_array(expose(result, what) if isinstance(result, Value) else result, what)
     return result.astype(held_type(result.dtype) if result.dtype.kind == "f" else FLOAT64)
 
 

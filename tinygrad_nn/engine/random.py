@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from .context import model_float_type, thread
 from .op import define
 from .ops.shape import Ints, as_ints
-from .value import Value, apply, constant, peek
+from .storage import expose, peek
+from .value import Value, constant
 
 
 def _signed(word: int) -> int:
@@ -53,7 +54,7 @@ class Generator:
         """Draws from [0, 1)."""
         size = math.prod(shape)
         with _drawing:
-            draws = apply(UNIFORM, self.position, constant(np.arange(size).reshape(shape)))
+            draws: Value = UNIFORM(self.position, constant(np.arange(size).reshape(shape)))
             self.position.assign(self.position + size)
         if np.dtype(dtype) == np.float32:  # rounding must not reach 1
             draws = draws.minimum(1 - 2.0**-24)
@@ -77,7 +78,7 @@ _default: list[Generator] = []  # made on first use: importing numpy.random take
 def generator() -> Generator:
     """The generator of the running `fit` or `multistart`, or else the default one."""
     if (own := thread.context.generator) is not None:
-        return own
+        return own  # type: ignore[no-any-return]
     with _drawing:
         if not _default:
             _default.append(Generator(int(_start(None))))
@@ -91,7 +92,7 @@ def seed(n: int) -> None:
 
 def new_seed() -> int:
     """A seed drawn from the current generator."""
-    return int(generator().uniform().item() * 2**53)
+    return int(expose(generator().uniform(), "drawing a seed") * 2**53)
 
 
 def numpy_generator(seed: int | None) -> np.random.Generator:

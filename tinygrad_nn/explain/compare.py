@@ -12,7 +12,8 @@ import numpy as np
 
 from ..engine.arrays import Array, real_array
 from ..engine.backward import ancestors, backpropagate
-from ..engine.value import Value, as_value, constant, peek
+from ..engine.storage import peek
+from ..engine.value import Value, as_value, constant
 from ..nn.linear import check_size
 from ..nn.module import Module
 from .checking.checker import Subject, check

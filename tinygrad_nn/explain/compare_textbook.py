@@ -11,7 +11,8 @@ import numpy as np
 from .. import textbook
 from ..engine.arrays import Array
 from ..engine.backward import ancestors, backpropagate
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 from ..nn.linear import MLP
 from ..nn.losses import squared_error
 from ..nn.rows import as_rows

@@ -9,12 +9,14 @@ import graphviz
 import numpy as np
 
 from ..engine.backward import ancestors
+from ..engine.chunks import as_batch
 from ..engine.context import using
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 from ..files import PathLike
 from ..nn import Module
 from ..nn.linear import check_size
-from ..nn.rows import as_batch, as_inputs
+from ..nn.rows import as_inputs
 from .pictures.drawing import Drawing, picture_format
 from .pictures.graphs import GraphPicture
 from .pictures.models import NeuronPicture, dense_layers, outline

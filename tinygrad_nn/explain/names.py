@@ -14,7 +14,8 @@ import numpy as np
 
 from ..engine.arrays import real_array
 from ..engine.context import Scope
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 
 Key = TypeVar("Key")
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..engine.op import BUILT_IN, Op
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 
 _PLAIN_NAMES = {
     "whole_power": "power",

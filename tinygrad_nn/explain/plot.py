@@ -9,11 +9,12 @@ import numpy as np
 
 from ..engine.arrays import Array
 from ..engine.backward import backpropagate
-from ..engine.context import using
-from ..engine.value import Value, peek
+from ..engine.chunks import as_batch
+from ..engine.storage import peek
+from ..engine.value import Value
 from ..nn.losses import squared_error
 from ..nn.module import Module
-from ..nn.rows import as_batch, as_inputs, as_rows, column_names
+from ..nn.rows import as_inputs, as_rows, column_names
 from ..train.history import History
 from .rehearsal import Rehearsal
 
@@ -172,8 +173,7 @@ def _gradients(model: Module, X: Any, y: Any, loss: Callable[..., Value]) -> dic
     def evaluate() -> Value:
         prediction = model(*[as_batch(rows, dtype) for rows in as_inputs(X)])
         targets = [] if y is None else [as_batch(as_rows(y, "y"), dtype)]
-        with using(batched=True):
-            return loss(prediction, *targets)
+        return loss(prediction, *targets)
 
     if y is None and loss is squared_error:
         raise ValueError("gradient_flow needs y beside X")

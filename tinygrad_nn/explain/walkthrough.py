@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 from ..files import PathLike, write_atomically
 from ..nn.linear import check_size
 from .equations.formulas import Level, Piece, Writer

@@ -13,7 +13,8 @@ import numpy as np
 import safetensors.numpy
 
 from ..engine.arrays import Array
-from ..engine.value import Value, constant, peek
+from ..engine.storage import peek
+from ..engine.value import Value, constant
 from ..files import PathLike, write_atomically
 from ..nn.module import Module, checked_state
 from ..optim import Optimizer

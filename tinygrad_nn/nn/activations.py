@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.ops import elementwise, reductions
-from ..engine.ops.shape import concatenate
+from ..engine.functions import concatenate
 from ..engine.value import Value
 
 Function = Callable[[Value], Value]
@@ -16,10 +15,8 @@ Activation = str | Function | Sequence[str | Function]
 
 _ELEMENTWISE = ("sigmoid", "tanh", "relu", "leaky_relu", "gelu", "softplus", "sin", "step", "sign")
 NAMED: dict[str, Function] = {
-    "linear": elementwise.copy,
-    **{name: getattr(elementwise, name) for name in _ELEMENTWISE},
-    "softmax": reductions.softmax,
-    "log_softmax": reductions.log_softmax,
+    "linear": Value.copy,
+    **{name: getattr(Value, name) for name in (*_ELEMENTWISE, "softmax", "log_softmax")},
 }
 
 
@@ -35,7 +32,8 @@ def _check_one(activation: Any) -> str | Function:
     if isinstance(activation, str) and activation in NAMED:
         return activation
     if callable(activation) and not isinstance(activation, type):
-        return next((name for name, f in NAMED.items() if f is activation), activation)
+        method = getattr(activation, "__wrapped__", activation)  # of `tg.tanh` and the like
+        return next((name for name, f in NAMED.items() if f is method), activation)
     raise ValueError(f"unknown activation {activation!r}; give a function or one of {list(NAMED)}")
 
 

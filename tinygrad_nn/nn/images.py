@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.ops.images import Sizes, avg_pool2d, conv2d, conv_border, max_pool2d, pair
+from ..engine.ops.images import Sizes, conv_border, pair
 from ..engine.random import numpy_generator
 from ..engine.value import Value, as_value
 from .linear import Init, check_size, initial_weights
@@ -63,8 +63,8 @@ class Conv2d(Module):
         images, padding = shown(as_value(x, self.weight.dtype)), self.padding
         if (mode := _NUMPY_PAD_MODES[self.padding_mode]) and images.ndim > 2:
             images, padding = images.pad([(0, 0)] * (images.ndim - 2) + self._border(), mode), 0
-        return conv2d(
-            images, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
+        return images.conv2d(
+            self.weight, self.bias, self.stride, padding, self.dilation, self.groups
         )
 
     def __repr__(self) -> str:
@@ -100,7 +100,7 @@ class MaxPool2d(_Pool):
 
     def forward(self, x: Any) -> Value:
         window = self.kernel_size, self.stride, self.padding
-        return max_pool2d(self._floats(x), *window, self.dilation, self.ceil_mode)
+        return self._floats(x).max_pool2d(*window, self.dilation, self.ceil_mode)
 
 
 class AvgPool2d(_Pool):
@@ -119,4 +119,4 @@ class AvgPool2d(_Pool):
 
     def forward(self, x: Any) -> Value:
         window = self.kernel_size, self.stride, self.padding
-        return avg_pool2d(self._floats(x), *window, self.ceil_mode, self.count_include_pad)
+        return self._floats(x).avg_pool2d(*window, self.ceil_mode, self.count_include_pad)

@@ -10,8 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..engine.arrays import real_array
-from ..engine.ops.elementwise import where
-from ..engine.ops.indexing import checked_index
+from ..engine.functions import checked_index, where
 from ..engine.random import Generator, generator, numpy_generator
 from ..engine.value import Value, as_value
 from .linear import check_size, check_width

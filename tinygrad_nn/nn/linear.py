@@ -77,7 +77,8 @@ class Linear(Module):
         self.bias = Value(start, dtype=dtype) if bias else None
 
     def forward(self, x: object) -> Value:
-        x = x if isinstance(x, Value) else as_value(x, self.weight.dtype)
+        x = x if x.__class__ is Value else as_value(x, self.weight.dtype)
+        assert isinstance(x, Value)
         try:
             product = x @ self.weight
         except ValueError:

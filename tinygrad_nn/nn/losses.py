@@ -6,22 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.context import thread
-from ..engine.operands import as_floats
-from ..engine.ops.elementwise import WEIGH, where
-from ..engine.ops.indexing import checked_index
-from ..engine.ops.operators import WHOLE_POWER
-from ..engine.value import Value, apply, as_value, peek
+from ..engine.constants import BATCH
+from ..engine.functions import as_floats, checked_index, where
+from ..engine.op import Op
+from ..engine.ops.elementwise import CAST, CHECK, IDENTITY, SIGMOID, WEIGH, check
+from ..engine.ops.reductions import SOFTMAX
+from ..engine.value import Value, as_value
 
 
 def squared_error(prediction: object, target: object, weight: Any = None) -> Value:
-    """The mean over rows of ½ Σ (ŷ − y)². Two vectors are one sample."""
+    """The mean over rows of ½ Σ (ŷ − y)². Two vectors are one sample.
+
+    But a target that `fit` hands to a loss is a batch of rows, even if it is a vector.
+    """
+    is_batch = isinstance(target, Value) and target.params is BATCH
     prediction, target = _values(prediction, target)
     if (shape := prediction.shape) != target.shape:
         prediction, target = _aligned(prediction, target)
         shape = prediction.shape
-    errors = apply(WHOLE_POWER, prediction - target, exponent=2)
-    if len(shape) < 2 and not thread.context.batched:
+    errors = (prediction - target) ** 2
+    if len(shape) < 2 and not is_batch:
         if weight is None:
             return errors.sum() * 0.5
         errors = errors.reshape(1, -1)
@@ -38,7 +42,7 @@ def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
     """The mean cross-entropy between `sigmoid(logits)` and targets from 0 to 1."""
     logits, target = _aligned(*_values(logits, target))
     _check_logits(logits, "binary_cross_entropy")
-    check_probabilities(peek(target), "binary_cross_entropy")
+    target = check_probabilities(target, "binary_cross_entropy")
     return _mean_over_elements(logits.softplus() - target * logits, weight)
 
 
@@ -60,14 +64,14 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
         labels = checked_index(target, classes, "class number")
         target = labels.reshape(*rows, 1) == np.arange(classes)
     elif target.shape == logits.shape:
-        check_probabilities(peek(target), "cross_entropy")
+        target = check_probabilities(target, "cross_entropy")
     else:
         raise ValueError(
             f"logits of shape {logits.shape} need class numbers of shape {rows} or probabilities "
             f"of the same shape, not {target.shape}"
         )
     logs = logits.log_softmax()
-    terms = apply(WEIGH, target.astype(logs.dtype), logs)
+    terms = WEIGH(target.astype(logs.dtype), logs)
     return _mean_over_elements(terms if rows else terms[None], weight, -classes)
 
 
@@ -107,34 +111,31 @@ def _mean_over_rows(terms: Value, weight: object, scale: float) -> Value:
     weight = as_value(weight, terms.dtype)
     if weight.size != rows or weight.shape not in ((), (rows,), (rows, 1)):
         raise ValueError(f"weight has shape {weight.shape}; expected one for each of {rows} rows")
-    if not (peek(weight) >= 0).all():
-        raise ValueError("a row's weight cannot be negative or NaN")
+    weight = check(weight, lambda w: w >= 0, ValueError, "a row's weight cannot be negative or NaN")
     weight = weight.astype(terms.dtype).reshape(rows, *[1] * (terms.ndim - 1))
     total = weight.sum()
     divisor: Value = where(total == 0, 1, total)
-    return apply(WEIGH, weight, terms).sum() * (scale / divisor)
+    weighted: Value = WEIGH(weight, terms)
+    return weighted.sum() * (scale / divisor)
 
 
-def last_operation(value: Value) -> str | None:
-    """The name of the last operation that did more to `value` than rearrange it."""
-    while value.op is not None and (
-        value.op.family in ("reshape", "view") or value.op.name in ("identity", "cast")
+def last_operation(value: Value) -> Op | None:
+    """The last operation that did more to `value` than rearrange it."""
+    while value.op and (
+        value.op.family in ("reshape", "view") or value.op in (IDENTITY, CAST, CHECK)
     ):
         value = value.inputs[0]
-    return None if value.op is None else value.op.name
+    return value.op
 
 
 def _check_logits(logits: Value, loss: str) -> None:
-    if (name := last_operation(logits)) in ("sigmoid", "softmax"):
+    if (op := last_operation(logits)) in (SIGMOID, SOFTMAX):
         raise ValueError(
-            f"{loss} takes logits, but was given the output of a {name}; "
-            f'leave the {name} out, as with nn.MLP(..., output="linear")'
+            f"{loss} takes logits, but was given the output of a {op}; "
+            f'leave the {op} out, as with nn.MLP(..., output="linear")'
         )
 
 
-def check_probabilities(target: Any, user: str) -> None:
-    if target.size and (target.min() < 0 or target.max() > 1):
-        raise ValueError(
-            f"{user} needs targets from 0 to 1, but they run from {target.min():g} to "
-            f"{target.max():g}"
-        )
+def check_probabilities(target: Any, user: str) -> Any:
+    message = f"{user} needs targets from 0 to 1, but one is {{:g}}"
+    return check(target, lambda p: ~((p < 0) | (p > 1)), ValueError, message)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.arrays import FLOAT32, FLOAT64, Array, real_array
-from ..engine.backward import ancestors
+from ..engine.arrays import FLOAT32, FLOAT64, Array, fitted, real_array
+from ..engine.chunks import in_chunks
+from ..engine.constants import TRANSIENT
 from ..engine.context import model_float_type, thread
-from ..engine.value import TRANSIENT, Value, as_value, overwrite, peek
-from .rows import as_batch, as_inputs, check_columns, chunk_rows
+from ..engine.storage import expose, overwrite, peek
+from ..engine.value import Value, as_value
+from .members import members, refuse_computed_weights
+from .rows import as_inputs, check_columns
 
 
 class ModelCall(tuple["Module", None]):
@@ -48,25 +50,8 @@ class Module:
         finally:
             context.scope = outer
 
-    def _members(self) -> Iterator[tuple[str, Module | Value]]:
-        """The modules and Values that this one holds, each once, with its path."""
-        seen: set[int] = set()
-        pending: list[tuple[str, Any]] = [("", self)]
-        while pending:
-            path, member = pending.pop()
-            if id(member) in seen:
-                continue
-            seen.add(id(member))
-            if isinstance(member, Value):
-                yield path, member
-                continue
-            if isinstance(member, Module):
-                yield path, member
-                member = vars(member)
-            entries = member.items() if isinstance(member, dict) else enumerate(member)
-            prefix = path and path + "."
-            held = [(f"{prefix}{key}", e) for key, e in entries if isinstance(e, _SEARCHED)]
-            pending += reversed(held)
+    def _members(self) -> list[tuple[str, Module | Value]]:
+        return list(members(self, Module))
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, with the path "", and all those inside it."""
@@ -77,21 +62,11 @@ class Module:
 
     def named_leaves(self) -> list[tuple[str, Value]]:
         """Every leaf Value: parameters, frozen ones and running statistics."""
-        return [(path, m) for path, m in self._members() if isinstance(m, Value) and _is_state(m)]
+        refuse_computed_weights(found := self._members())
+        return [(path, m) for path, m in found if isinstance(m, Value) and _is_state(m)]
 
     def named_parameters(self) -> list[tuple[str, Value]]:
-        tracked = [(path, m) for path, m in self._members() if isinstance(m, Value) and m._tracked]
-        named = [(path, value) for path, value in tracked if value.op is None]
-        for path, value in tracked:
-            if value.op is not None and value.scope is None:  # as in `self.w = Value(a) * 0.1`
-                sources = ancestors([value], tracked_only=True)
-                if {leaf for _, leaf in named}.isdisjoint(sources):
-                    warnings.warn(
-                        f"{path} is the result of {value.op}, not a leaf, so it will not be "
-                        "trained or saved; compute its numbers first, and then call Value on them",
-                        stacklevel=2,
-                    )
-        return named
+        return [(path, leaf) for path, leaf in self.named_leaves() if leaf._tracked]
 
     def parameters(self) -> list[Value]:
         return [leaf for _, leaf in self.named_parameters()]
@@ -119,7 +94,7 @@ class Module:
     def state_dict(self) -> dict[str, Array]:
         """A copy of every leaf Value's numbers, by path."""
         leaves = self.named_leaves()
-        state = {path: np.array(leaf._expose(".state_dict()")) for path, leaf in leaves}
+        state = {path: np.array(expose(leaf, ".state_dict()")) for path, leaf in leaves}
         if len(state) < len(leaves):
             raise ValueError("two Values have the same path; give dict keys no dots")
         return state
@@ -165,22 +140,13 @@ class Module:
         before = context.recording, context.evaluating
         context.recording, context.evaluating = False, True
         try:
-            if arrays[0].ndim < 2 or (rows := len(arrays[0])) < 2:
-                return self._output(arrays, dtype)
-            if any(array.shape[:1] != (rows,) for array in arrays):
-                raise ValueError(f"the inputs differ in rows: {[a.shape for a in arrays]}")
-            if (size := chunk_rows(arrays)) >= rows:
-                return self._output(arrays, dtype)
-            chunks = ([a[start : start + size] for a in arrays] for start in range(0, rows, size))
-            return _joined([self._output(chunk, dtype) for chunk in chunks], size)
+            return _numbers(in_chunks(self, arrays, dtype))
         finally:
             context.recording, context.evaluating = before
 
-    def _output(self, arrays: list[Array], dtype: np.dtype[Any]) -> Any:
-        return _numbers(self(*[as_batch(array, dtype) for array in arrays]))
-
     def __repr__(self) -> str:
-        count = sum(parameter.size for parameter in self.parameters())
+        leaves = [m for _, m in self._members() if isinstance(m, Value) and m.op is None]
+        count = sum(leaf.size for leaf in leaves if leaf._tracked)
         return f"{type(self).__name__}({f'{count} parameters' if count else ''})"
 
 
@@ -189,29 +155,17 @@ _SEARCHED = (Value, Module, list, tuple, dict)
 
 def shown(x: Value) -> Value:
     """Keeps a layer's input in the graph, which leaves out operations on constants alone."""
-    if x.op is None and x.params is not TRANSIENT:
+    if x.op is None and x.params != TRANSIENT:
         x._followed = True
     return x
 
 
 def _numbers(output: Any) -> Any:
     if isinstance(output, Value):
-        return np.array(output._expose("predict"))
+        return np.array(expose(output, "predict"))
     if isinstance(output, (tuple, list)):
         return tuple(map(_numbers, output))
     return np.array(real_array(output, "the result of forward"))
-
-
-def _joined(chunks: Sequence[Any], size: int) -> Any:
-    """The outputs for successive chunks of `size` rows, as one output."""
-    if isinstance(chunks[0], tuple):
-        return tuple(_joined(parts, size) for parts in zip(*chunks, strict=True))
-    if chunks[0].shape[:1] != (size,):
-        raise ValueError(
-            f"predict needs a row of output for each sample, but {size} samples gave shape "
-            f"{chunks[0].shape}; call the model itself, under tg.no_grad()"
-        )
-    return np.concatenate(chunks)
 
 
 def _is_state(value: Value) -> bool:
@@ -245,10 +199,7 @@ def checked_state(leaves: Mapping[str, Value], state: Mapping[str, Any]) -> dict
     missing, extra = [k for k in leaves if k not in state], [k for k in state if k not in leaves]
     if missing or extra:
         raise ValueError(f"the state does not fit: missing {missing}, unexpected {extra}")
-    return {
-        leaf: leaf._fitted(real_array(peek(state[path]), path), path)
-        for path, leaf in leaves.items()
-    }
+    return {leaf: fitted(peek(state[path]), leaf, path) for path, leaf in leaves.items()}
 
 
 def load_leaves(leaves: Mapping[str, Value], state: Mapping[str, Any]) -> None:

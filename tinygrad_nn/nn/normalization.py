@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from ..engine.arrays import FLOAT32, FLOAT64
 from ..engine.context import no_grad
-from ..engine.value import Value, peek
+from ..engine.storage import peek
+from ..engine.value import Value
 from .linear import check_size
 from .module import Module, float_type
 from .rows import as_rows, chunk_rows

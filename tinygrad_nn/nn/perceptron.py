@@ -8,7 +8,8 @@ import numpy as np
 
 from ..engine.arrays import Array, real_array
 from ..engine.random import numpy_generator
-from ..engine.value import Value, as_value, peek
+from ..engine.storage import peek
+from ..engine.value import Value, as_value
 from .linear import MLP, check_size
 from .module import Module
 

@@ -1,4 +1,4 @@
-"""Users' tables as arrays of rows, and batches of them as Values."""
+"""Users' tables as arrays of rows."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.arrays import Array, held_type, real_array
-from ..engine.value import TRANSIENT, Value, constant
+from ..engine.arrays import Array, real_array
+from ..engine.storage import expose
+from ..engine.value import Value
 
 _CHUNK_ELEMENTS = 1 << 20
 _CHUNK_ROWS = 4096
@@ -18,7 +19,7 @@ _CHUNK_ROWS = 4096
 def as_rows(data: Any, what: str) -> Array:
     """An array, a list or a pandas object as real numbers, not copied where it can be helped."""
     if isinstance(data, Value):
-        return np.asarray(data.data)
+        return np.asarray(expose(data, "use as a table"))
     try:
         if not hasattr(data, "iloc"):
             return real_array(data, what)
@@ -75,15 +76,7 @@ def _row_labels(X: Any, expected: Sequence[str]) -> list[str] | None:
     return names if are_words or not set(names).isdisjoint(expected) else None
 
 
-def as_batch(rows: Array, float_type: np.dtype[Any]) -> Value:
-    """Floats take the model's type; indices stay integers. It may share the rows' memory."""
-    dtype = float_type if rows.dtype.kind == "f" else held_type(rows.dtype)
-    batch = constant(np.asarray(rows, dtype, "C"))
-    batch.params = TRANSIENT
-    return batch
-
-
 def chunk_rows(arrays: Sequence[Array]) -> int:
-    """How many rows to evaluate at once: enough to be fast, few enough to bound memory."""
+    """How many rows of a table to copy at once: enough to be fast, few enough to bound memory."""
     width = sum(math.prod(array.shape[1:]) for array in arrays)
     return max(1, min(_CHUNK_ROWS, _CHUNK_ELEMENTS // max(width, 1)))

@@ -17,7 +17,8 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..engine.arrays import Array
-from ..engine.value import Value, constant, peek
+from ..engine.storage import peek
+from ..engine.value import Value, constant
 from ..nn.activations import activate
 from ..nn.module import Module
 from ..nn.rows import chunk_rows
@@ -27,7 +28,7 @@ from .checks import dense
 
 FLOATS = (np.float64, np.float32)
 # Cross-validation and searches fit an estimator many times, and those fits share their machine
-# code. So `fit` is told of this many times the epochs when it weighs compilation against them.
+# code. So `fit` weighs compilation against this many.
 _USUAL_REFITS = 8
 
 Layers = tuple[list[Array], list[Array]]  # weights and biases
@@ -161,7 +162,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if self.verbose:
                 print(f"Iteration {self.n_iter_}, loss = {loss:.8f}")
             stalled = has_stalled(loss)
-            return stalled or self.n_iter_ == epochs
+            return stalled
 
         try:
             while self.n_iter_ < epochs:
@@ -170,7 +171,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     rows.X,
                     rows.target,
                     sample_weight=rows.weight,
-                    epochs=epochs * _USUAL_REFITS if epochs > 1 else 1,
+                    epochs=epochs - self.n_iter_,
+                    repeats=_USUAL_REFITS if epochs > 1 else 1,
                     shuffle=bool(self.shuffle),
                     until=until,
                     seed=int(rng.randint(2**31 - 1)),
@@ -183,7 +185,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     return True
             return False
         except DivergenceError as error:
-            cause = str(error).partition(". ")[0]
+            cause = f"training diverged in epoch {error.epoch}: {error.cause}"
             raise ValueError(f"{cause}; scale the features, or lower the learning rate") from error
         finally:  # so that Ctrl-C keeps what was learnt
             self._keep(*result())

@@ -18,16 +18,18 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from .. import nn, optim
 from ..engine.arrays import Array
+from ..engine.chunks import as_batch
 from ..engine.context import using
-from ..engine.ops.elementwise import exp, where
-from ..engine.value import Value, constant, peek
+from ..engine.functions import where
+from ..engine.storage import peek
+from ..engine.value import Value, constant
 from ..nn.activations import activate
 from ..nn.linear import check_size
 from .base import FLOATS, Estimator, Network, Plateau, Rows
 from .checks import check_arguments, dense, row_weights
 from .labels import Classifier
 
-_OUR_NAMES = {"identity": "linear", "logistic": "sigmoid", "exp": exp}
+_OUR_NAMES = {"identity": "linear", "logistic": "sigmoid", "exp": Value.exp}
 _LEAST_ADAPTIVE_RATE = 1e-6
 
 
@@ -223,13 +225,13 @@ class _MLP(Estimator):
 
         def loss_and_gradient(point: Array) -> tuple[float, Array]:
             move_to(point)
-            loss = objective(network(X), constant(rows.target), weight)
+            loss = objective(network(X), as_batch(rows.target, X.dtype), weight)
             loss.backward()
             return loss.item(), np.concatenate([p.grad.ravel() for p in parameters], dtype=float)
 
         start = np.concatenate([peek(parameter).ravel() for parameter in parameters])
         limits = {"maxiter": self.max_iter, "maxfun": self.max_fun, "gtol": self.tol or 0}
-        with using(recording=True, batched=True), np.errstate(all="ignore"):
+        with using(recording=True), np.errstate(all="ignore"):
             found = optimize.minimize(
                 loss_and_gradient, start, jac=True, method="L-BFGS-B", options=limits
             )

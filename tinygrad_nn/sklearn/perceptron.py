@@ -11,7 +11,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 from ..engine.arrays import Array
-from ..engine.value import peek
+from ..engine.storage import peek
 from .base import FLOATS, Estimator, Layers, Network, Plateau, Rows
 from .checks import check_arguments, row_weights
 from .labels import Classifier

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.arrays import FLOAT64, Array
 from ..engine.context import no_grad
-from ..engine.ops.elementwise import where
+from ..engine.functions import where
 from ..engine.value import Value
 from ..optim import Optimizer, State
 from .base import Network

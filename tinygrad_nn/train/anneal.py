@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..compiler.commit import commit
 from ..engine.arrays import FLOAT64, Array
 from ..engine.context import using
-from ..engine.ops.elementwise import where
+from ..engine.functions import where
 from ..engine.random import Generator
-from ..engine.value import Value, constant, peek
+from ..engine.snapshot import commit
+from ..engine.storage import peek
+from ..engine.value import Value, constant
 from ..nn.linear import check_size
 from ..nn.module import Module
-from .data import Shuffler
 from .objective import check_one_element
 from .progress import Progress
 from .runner import Runner
-from .task import Holdings, Task
+from .task import JobState, Task
 
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
 
@@ -77,15 +77,14 @@ def anneal(
     temperatures = _temperatures(temperature, check_size(steps, "steps"))
     generator = Generator(seed)
     patience = max(_LEAST_PATIENCE, steps // _RETURNS)
-    with using(recording=False, generator=generator):
+    with using(recording=False, nested=True, generator=generator):
         walk = _Walk(objective, _checked_params(params), float(step_size), patience, generator)
-        # To the runner, each step is an epoch of one row with no columns.
-        task = Task(walk.step, [], np.arange(1), 1, FLOAT64, walk.temperature, "objective")
-        runner = Runner(backend, walk.holdings, steps=steps)
+        task = Task(walk.step, [temperatures], 1, 1, FLOAT64, name="objective")
+        runner = Runner(backend, walk.state, steps=steps)
         bar = Progress(steps, progress)
         try:
-            orders = Shuffler(task.rows, None).orders(0, steps)
-            losses = runner.run(task, orders, temperatures, report=bar.show)
+            each_in_turn = np.arange(steps)[:, None]  # a loss is wanted for each temperature
+            losses = runner.run(task, each_in_turn, np.zeros(steps), report=bar.show)
             bar.show(steps, walk.best_loss.item())
         finally:
             commit(list(zip(walk.params, map(peek, walk.best), strict=True)))
@@ -117,14 +116,15 @@ class _Walk:
         if not math.isfinite(start):
             raise ValueError(f"the objective is {start} at the starting point")
         self.loss, self.best_loss = constant(start), constant(start)
-        self.temperature, self.accepted_worse, self._flat = map(constant, np.zeros(3))
+        self.accepted_worse, self._flat = map(constant, np.zeros(2))
 
-    def holdings(self) -> Holdings:
+    def state(self) -> JobState:
         counters = [self.loss, self.best_loss, self.accepted_worse, self._flat]
         leaves = [*self.params, *self.best, *counters, self._generator.position]
-        return Holdings(leaves, self.params, [self._objective])
+        return JobState(leaves, self.params, [self._objective])
 
-    def step(self) -> Value:
+    def step(self, temperatures: Value) -> Value:
+        (temperature,) = temperatures
         before = [parameter.detach() for parameter in self.params]
         for parameter in self.params:
             noise = self._generator.normal(parameter.shape, parameter.dtype)
@@ -133,10 +133,10 @@ class _Walk:
 
         rise = proposed - self.loss
         # For a uniform u, −T log u exceeds ΔE with probability exp(−ΔE/T).
-        allowed = -self.temperature * (1 - self._generator.uniform()).log()
+        allowed = -temperature * (1 - self._generator.uniform()).log()
         accepted = (abs(proposed) < math.inf) & (rise <= allowed)
         record = accepted & (proposed < self.best_loss)
-        flat = self._flat + where(abs(rise) <= _FLAT * self.temperature, 1.0, 0.0)
+        flat = self._flat + where(abs(rise) <= _FLAT * temperature, 1.0, 0.0)
         lost = flat >= self._patience
 
         for parameter, old, best in zip(self.params, before, self.best, strict=True):

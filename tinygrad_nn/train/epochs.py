@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.commit import commit
 from ..engine.arrays import Array
-from ..engine.backward import gradients_of
-from ..engine.value import Value, peek
+from ..engine.gradients import set_gradient
+from ..engine.snapshot import Snapshot
+from ..engine.value import Value
 from ..optim import Optimizer
 from .data import Shuffler
 from .history import History
@@ -24,9 +24,8 @@ _EPOCHS_AT_ONCE = 1 << 16
 _SCHEDULED_AT_ONCE = 1 << 10
 
 
-def descend(objective: Value, optimizer: Optimizer) -> None:
+def descend(gradients: dict[Value, Any], optimizer: Optimizer) -> None:
     """One update. Only the optimizer's parameters get a `.grad`, and only for the update."""
-    gradients = gradients_of(objective)
     if not any(parameter in gradients for parameter in optimizer.params):
         raise ValueError(
             "no gradient reaches the optimizer's parameters: the loss does not depend on them, or "
@@ -35,7 +34,7 @@ def descend(objective: Value, optimizer: Optimizer) -> None:
         )
     try:
         for parameter in optimizer.params:
-            parameter._grad = gradients.get(parameter)
+            set_gradient(parameter, gradients.get(parameter))
         optimizer.step()
     finally:
         optimizer.zero_grad()
@@ -47,12 +46,13 @@ class Epochs:
 
     runner: Runner
     training: Task
+    rows: Array
     history: History
     count: int
     shuffle_seed: int | None
     schedule: Callable[[int], float] | None = None
     target_loss: float | None = None
-    scoring: Callable[[], Task] | None = None  # its mean after each epoch is the validation loss
+    scoring: Callable[[int], float] | None = None  # the validation loss after an epoch
     until: Callable[[History], bool] | None = None
     patience: float | None = None  # with it, the runner's leaves end as in the best epoch
     min_delta: float = 0.0
@@ -62,17 +62,16 @@ class Epochs:
 
     def run(self) -> None:
         self._best_score, self._last_gain = math.inf, 0
-        self._scoring: Task | None = None
-        self._best: list[tuple[Value, Any]] = []
+        self._best = Snapshot()
         self._bar = Progress(self.count * self.training.steps, self.progress)
-        shuffler = Shuffler(self.training.rows, self.shuffle_seed)
+        shuffler = Shuffler(self.rows, self.shuffle_seed)
         history = self.history
         try:
             while history.epochs < self.count and history.stopped == "epochs":
                 self._run_block(shuffler)
         finally:
-            commit(self._best)
-            history.restored = bool(self._best)
+            self._best.restore()
+            history.restored = bool(self._best.arrays)
             history.backend, history.backend_reason = self.runner.backend, self.runner.reason
             self._bar.close()
 
@@ -96,8 +95,7 @@ class Epochs:
         self._bar.show(history.steps, losses[-1])
 
         if self.scoring is not None:
-            self._scoring = self._scoring or self.scoring()
-            self._score(self._scoring)
+            self._record_score(self.scoring(history.epochs - 1))
         if self.target_loss is not None and losses[-1] <= self.target_loss:
             history.stopped = "target_loss"
         if self.until is not None and self.until(history) and history.stopped == "epochs":
@@ -120,9 +118,8 @@ class Epochs:
                 raise ValueError(f"the schedule gives the learning rate {rate} for epoch {epoch}")
         return np.array(rates, np.float64)
 
-    def _score(self, scoring: Task) -> None:
+    def _record_score(self, score: float) -> None:
         history, epoch = self.history, self.history.epochs - 1
-        score = self.runner.mean(scoring, epoch)
         history.val_loss.append(score)
         if self.patience is None:
             return
@@ -132,7 +129,7 @@ class Epochs:
             history.stopped = "early_stopping"
         if score < self._best_score:
             self._best_score = score
-            self._best = [(leaf, peek(leaf)) for leaf in self.runner.leaves]
+            self._best = Snapshot(self.runner.state.leaves)
 
     def _call_back(self, callback: Callable[[int, History], Any]) -> None:
         history = self.history
@@ -145,5 +142,5 @@ class Epochs:
             )
         if isinstance(answer, bool | np.bool_ | Value) and answer and history.stopped == "epochs":
             history.stopped = "callback"
-        self.runner.distrust()
-        self.training.dial = history.optimizer.rate  # it may be another optimizer
+        self.runner.user_code_ran()
+        self.training.rate = history.optimizer.rate  # it may be another optimizer

@@ -5,30 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
-from ..compiler.commit import commit
-from ..engine.context import thread, using
+from ..engine.backward import gradients_of
+from ..engine.context import observing
+from ..engine.op import next_serial
 from ..engine.random import Generator, new_seed
-from ..engine.value import Value, peek
+from ..engine.snapshot import Snapshot
+from ..engine.value import Value
 from ..nn.linear import check_size
 from ..nn.losses import squared_error
 from ..nn.module import Module
 from ..nn.regularizers import Regularizer
-from ..nn.rows import check_columns, chunk_rows, column_names
+from ..nn.rows import check_columns, column_names
 from ..optim import Adam, Optimizer
 from .data import Table, checked_table, split
 from .epochs import Epochs, descend
 from .history import History
 from .objective import BatchLoss, Loss
+from .ownership import Ownership
 from .runner import CompileError, Runner
-from .task import Holdings, Task
+from .scoring import Scoring
+from .task import JobState, Task
 
 _DEFAULT_STEPS = 5000
 _DEFAULT_LEAST_EPOCHS = 10
 _DEFAULT_RATE = 0.01
-_SCORED_ELEMENTS = 1 << 22  # in the widest layer, for one chunk of a pass that only scores
 
 
 def fit(
@@ -52,6 +54,7 @@ def fit(
     callback: Callable[[int, History], Any] | None = None,
     seed: int | None = None,
     backend: str = "auto",
+    repeats: int = 1,
     progress: bool | None = None,
 ) -> History:
     """Train `model` in place, in machine code where that pays, and return the run's history.
@@ -63,7 +66,8 @@ def fit(
     with `patience`, training stops after that many epochs without a validation loss lower by more
     than `min_delta`, and the model ends on its best epoch. `callback(epoch, history)` runs after
     each epoch; True stops. So does `until(history)`, which must change nothing and so costs less.
-    `backend` is "auto", "native" or "eager".
+    `backend` is "auto", "native" or "eager". `repeats` tells "auto" how many fits like this one
+    will share its compiled code.
     """
     history = History(_checked_optimizer(model, optimizer))
     default_optimizer = history.optimizer if optimizer is None else None
@@ -84,8 +88,9 @@ def fit(
         check_size(epochs, "epochs")
     batch_loss = BatchLoss(model, loss, table)
     parameters: list[Value] = []
+    ownership = Ownership(model)
 
-    def survey() -> Holdings:
+    def find_state() -> JobState:
         named, current = model.named_leaves(), _checked_type(history.optimizer)
         parameters[:] = [leaf for _, leaf in named if leaf.requires_grad]
         if current is default_optimizer:  # it also trains what a callback adds or thaws
@@ -93,23 +98,25 @@ def fit(
         moments = [leaf for kept in current.state() for leaf in kept.values()]
         leaves = [*(leaf for _, leaf in named), *current.params, *moments, generator.position]
         user_code = [model, loss, regularizer, current]
-        return Holdings(list(dict.fromkeys(leaves)), current.params, user_code)
+        return JobState(list(dict.fromkeys(leaves)), current.params, user_code)
 
     def step(*batch: Value) -> Value:
+        start = next_serial()
         error = batch_loss(*batch)
         objective = error if regularizer is None else regularizer(error, list(parameters))
-        descend(objective, history.optimizer)
+        gradients = gradients_of(objective)
+        ownership.check(gradients, start, history.optimizer.params)
+        descend(gradients, history.optimizer)
         return error
 
-    def scoring(part: Table, score: BatchLoss, name: str) -> Task:
-        chunk = max(size, min(chunk_rows(part.columns), _SCORED_ELEMENTS // batch_loss.widest))
-        return Task(_evaluating(score), part.columns, part.rows, chunk, dtype, name=name)
-
-    training = Task(step, table.columns, table.rows, size, dtype, dial=history.optimizer.rate)
-    runner = Runner(backend, survey, steps=epochs * training.steps, rechecked=callback is not None)
+    training = Task(step, table.columns, rows, size, dtype, history.optimizer.rate)
+    runner = Runner(
+        backend, find_state, steps=epochs * training.steps * check_size(repeats, "repeats")
+    )
     loop = Epochs(
         runner,
         training,
+        table.rows,
         history,
         epochs,
         seed if shuffle and size < rows else None,
@@ -121,13 +128,15 @@ def fit(
         callback=callback,
         progress=progress,
     )
-    # Naming the observer puts it back, even if Ctrl-C strikes just as a trace begins or ends.
-    settings = {"recording": True, "evaluating": False, "observer": thread.context.observer}
-    with _training_mode(model), using(generator=generator, **settings):
-        if held_out is not None:
-            score = BatchLoss(model, loss, held_out)
-            loop.scoring = partial(scoring, held_out, score, "validation loss")
-        start = [(leaf, peek(leaf)) for leaf in runner.leaves]
+    if held_out is not None:
+        score = Scoring(
+            runner, training, held_out, BatchLoss(model, loss, held_out), "validation loss"
+        )
+        loop.scoring = lambda epoch: score(epoch, widest=batch_loss.widest)
+    # This also puts the observers back, if Ctrl-C strikes just as a trace begins or ends.
+    settings = observing(generator=generator, recording=True, evaluating=False, nested=True)
+    with _training_mode(model), settings:
+        start = Snapshot(runner.state.leaves)
         try:
             loop.run()
         except (ValueError, IndexError, CompileError) as error:
@@ -139,14 +148,14 @@ def fit(
             else:
                 at_outset = loop.steps_taken < training.steps
             if at_outset:
-                commit(start)
+                start.restore()
                 loop.steps_taken = 0
             raise
         finally:
             if loop.steps_taken:
                 model.columns = column_names(X) or model.columns
-        final = scoring(table, batch_loss, "final loss")
-        history.final_loss = runner.mean(final, max(history.epochs - 1, 0), once=True)
+        final = Scoring(runner, training, table, batch_loss, "final loss")
+        history.final_loss = final(max(history.epochs - 1, 0))
     return history
 
 
@@ -184,14 +193,6 @@ def _tables(
     if (held_out.target is None) != (y is None) or len(held_out.inputs) != len(table.inputs):
         raise ValueError("the validation data must have the same parts as X and y")
     return table, held_out
-
-
-def _evaluating(function: Callable[..., Value]) -> Callable[..., Value]:
-    def evaluate(*batch: Value) -> Value:
-        with using(recording=False, evaluating=True):
-            return function(*batch)
-
-    return evaluate
 
 
 @contextmanager

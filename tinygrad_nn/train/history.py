@@ -15,6 +15,19 @@ Stopped = Literal["epochs", "target_loss", "early_stopping", "callback"]
 class DivergenceError(FloatingPointError):
     """The loss or a weight became NaN or infinite. The model keeps its last finite weights."""
 
+    def __init__(self, cause: str, epoch: int | None = None) -> None:
+        super().__init__(cause, epoch)
+        self.cause, self.epoch = cause, epoch
+
+    def __str__(self) -> str:
+        if self.epoch is None:
+            return self.cause
+        return (
+            f"training diverged in epoch {self.epoch}: {self.cause}. The model keeps its last "
+            "finite weights; try a lower learning rate or scaled inputs, or find the cause with "
+            "tg.detect_anomaly()"
+        )
+
 
 class _Series:
     """A list of floats that arrives in arrays; an epoch can take less time than making a float."""

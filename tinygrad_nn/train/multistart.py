@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import threading
 from collections.abc import Callable
@@ -103,22 +102,15 @@ def _best_of(start: Callable[[int], _Outcome], seeds: list[int], executor: Execu
 
 
 def _on_threads(train: Train, seeds: list[int]) -> Multistart:
-    running: set[int] = set()
+    cancelled = threading.Event()  # only the main thread hears Ctrl-C
 
     def start(seed: int) -> _Outcome:
-        try:
-            running.add(threading.get_ident())
+        with using(cancelled=cancelled):
             return _run_start(train, seed)
-        finally:
-            running.discard(threading.get_ident())
 
-    with ThreadPoolExecutor(usable_cores(), "multistart") as pool:
-        try:
-            return _best_of(start, seeds, pool)
-        except KeyboardInterrupt:
-            # Only the main thread hears Ctrl-C. Untold, the others would train on to their end.
-            for thread in running.copy():
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(thread), ctypes.py_object(KeyboardInterrupt)
-                )
-            raise
+    pool = ThreadPoolExecutor(usable_cores(), "multistart")
+    try:
+        return _best_of(start, seeds, pool)
+    finally:
+        cancelled.set()  # a start that is still running stops at its next step
+        pool.shutdown(wait=False)

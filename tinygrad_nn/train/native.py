@@ -1,15 +1,15 @@
-"""Keeps compiled steps true to the Python that they came from."""
+"""The compiled steps of one task, run a slice of time at once."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection
+from collections import defaultdict
 
-from ..compiler.batches import Batches
+from ..compiler.epochs import Batches, run_steps
 from ..compiler.machine import Machine, Routine
-from ..compiler.team import Crew
-from ..compiler.trace import Trace
+from ..compiler.team import ThreadTuner
+from ..compiler.tracing import StepTracer
 from ..engine.value import Value
 from .task import Task
 
@@ -17,89 +17,58 @@ from .task import Task
 # take a while to copy out, gets longer.
 _SLICE, _LONGEST_SLICE, _TRIAL = 0.05, 0.2, 0.004
 _SMALL_SHARE = 0.05  # of an epoch's rows
-_CHECKING = 0.01  # the most of the time that spot checks may take
-_WORTH_A_TEAM = 4e6  # cycles in one call; starting a thread takes about a tenth of this
+_WORTH_THREADS = 4e6  # cycles in one call; starting a thread takes about a tenth of this
 
 
 class NativeTask:
-    """The routines of one task, by batch size, and how far each can be trusted.
+    """For each size of batch, a routine for each way that the step has taken."""
 
-    A routine is trusted once two traces in a row agree, until user code runs or a spot check falls
-    due. Until then it is good for the one step that was just traced.
-    """
-
-    def __init__(self, task: Task, machine: Machine, finite: Collection[Value]) -> None:
-        self._task, self._machine, self._finite = task, machine, finite
-        self._routines: dict[int, Routine] = {}
-        self._trusted: set[int] = set()
-        self._proven = False
-        self._user_code_ran: set[int] = set()
-        self._crew: Crew | None = None
+    def __init__(self, task: Task, machine: Machine) -> None:
+        self._task, self._machine = task, machine
+        self.routines: dict[int, list[Routine]] = defaultdict(list)
+        self.data_is_stale = False  # user code has run, and may have written to the data
+        self._tuner: ThreadTuner | None = None
         self._seconds_a_step, self._slice = math.inf, _SLICE
-        self._check_every, self._check_due = 0.1, math.inf
 
-    def distrust(self) -> None:
-        self._trusted.clear()
-        self._user_code_ran = set(self._routines)
+    def add(self, tracer: StepTracer, size: int) -> None:
+        task = self._task
+        columns = () if task.has_fixed_batch else task.columns
+        is_rare = size < task.batch_size and size < _SMALL_SHARE * task.rows
+        routine = Routine(self._machine, tracer.program, tracer.gradients, columns, is_rare)
+        self.routines[size].append(routine)
+        self.data_is_stale = True
 
-    def trusted_steps(self, step: int, most: int) -> int:
-        """How many steps from `step` can run with no new trace."""
-        task, now = self._task, time.monotonic()
-        if now > self._check_due:
-            self._trusted.discard(task.batch_size)
-            self._check_every, self._check_due = min(2 * self._check_every, 2.0), math.inf
-        whole, last = divmod(len(task.rows), task.batch_size)
-        step %= task.steps
-        if task.batch_size not in self._trusted:
-            return int(step == whole and last in self._trusted)
-        return most if not last or last in self._trusted else min(most, whole - step)
+    def load(self, batches: Batches) -> bool:
+        """Bring the routines up to date with the leaves and the data, if they still fit them."""
+        task = self._task
+        routines = [routine for alternatives in self.routines.values() for routine in alternatives]
+        for routine in routines if self.data_is_stale else ():
+            if task.has_fixed_batch:
+                routine.take([column[batches.orders[0]] for column in task.columns])
+            for given, column in zip(task.columns, routine.columns, strict=False):
+                if column is not given:  # machine code could not read it as it was
+                    column[...] = given
+        self.data_is_stale = False
+        return all(routine.load() for routine in routines)
 
-    def accept(self, trace: Trace, size: int, seconds: float) -> str | None:
-        """Take a trace of a batch of `size` rows, which took `seconds`, or say what is wrong."""
-        routine = self._routines.get(size)
-        if routine is not None:
-            difference = routine.trace.difference(trace)
-            if size not in self._user_code_ran and difference is not None:
-                return difference
-            self._proven = difference is None and (self._proven or size not in self._user_code_ran)
-        if routine is not None and routine.fits(trace):
-            routine.retraced(trace)
-            if size in self._user_code_ran:
-                routine.reread_data()
-        else:
-            columns = () if self._task.has_fixed_batch else self._task.columns
-            seldom = size < self._task.batch_size and size < _SMALL_SHARE * len(self._task.rows)
-            self._routines[size] = Routine(self._machine, trace, columns, seldom)
-        self._user_code_ran.discard(size)
-        if self._proven:
-            self._trusted.add(size)
-            self._check_due = time.monotonic() + max(self._check_every, seconds / _CHECKING)
-        return None
-
-    def run(self, batches: Batches, first: int, most: int) -> tuple[int, int]:
-        """Run for one slice of time; return the steps tried, and those taken (0 on failure)."""
-        task, threads, seconds = self._task, 1, self._slice
-        whole, last = divmod(len(task.rows), task.batch_size)
-        step = first % task.steps
-        leading = task.batch_size if step < whole or most > 1 else last
-        if self._routines[leading].program.shared_cycles * most > _WORTH_A_TEAM:
-            self._crew = crew = self._crew or Crew()
-            threads, is_trial = crew.choose()
+    def run(self, batches: Batches, first: int, most: int, finite: set[Value]) -> tuple[int, int]:
+        """Run for one slice of time. Gives the steps tried, and those taken as `run_steps` does."""
+        task, threads, seconds, tuner = self._task, 1, self._slice, None
+        whole, short = self.routines[task.batch_size], self.routines[task.rows % task.batch_size]
+        if any(leaf is task.rate for routine in whole + short for leaf, _ in routine.written):
+            most = min(most, task.steps - first % task.steps)  # later epochs' rates are stale
+        if any(routine.code.shared_cycles * most > _WORTH_THREADS for routine in whole):
+            self._tuner = tuner = self._tuner or ThreadTuner()
+            threads, is_trial = tuner.choose()
             seconds = _TRIAL if is_trial else seconds
-        else:
-            crew = None
         count = max(1, min(most, int(seconds / self._seconds_a_step)))
-        sizes = [task.batch_size] if step < whole or count > 1 else []
-        if last and step + count > whole:
-            sizes.append(last)
-
-        started, machine = time.perf_counter(), self._machine
-        routines = [self._routines[size] for size in sizes]
-        taken = machine.run(routines, batches, first, count, self._finite, threads)
-        if taken and (step < whole or taken > 1):  # a short batch says nothing of the pace
-            self._seconds_a_step = machine.seconds / taken
-            overhead = time.perf_counter() - started - machine.seconds
+        started = time.perf_counter()
+        taken, seconds = run_steps(whole, short, batches, first, count, finite, threads)
+        # A short batch says nothing of the pace.
+        if taken > 1 or (taken == 1 and task.size_of(first) == task.batch_size):
+            self._seconds_a_step = seconds / taken
+            overhead = time.perf_counter() - started - seconds
             self._slice = min(max(_SLICE, 50 * overhead), _LONGEST_SLICE)
-            if crew is not None:
-                crew.measured(threads, machine.seconds, taken)
+            if tuner is not None:
+                tuner.measured(threads, seconds, taken)
         return count, taken

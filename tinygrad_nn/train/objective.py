@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..engine.backward import ancestors
-from ..engine.context import thread, using
-from ..engine.ops.elementwise import where
-from ..engine.ops.indexing import checked_index
+from ..engine.context import unobserved
+from ..engine.functions import checked_index, where
+from ..engine.ops.elementwise import SIGMOID
 from ..engine.value import Value
 from ..nn import losses
 from ..nn.module import Module
@@ -44,21 +44,16 @@ class BatchLoss:
             self._weight_keyword = _weight_keyword(loss, 1 + self._passes_target)
 
     def __call__(self, *batch: Value) -> Value:
-        table, context = self._table, thread.context
+        table = self._table
         inputs = len(table.inputs)
         prediction = self._model(*batch[:inputs])
         target = None if table.target is None else batch[inputs]
         arguments = (prediction, target) if self._passes_target else (prediction,)
-        before, context.batched = context.batched, True
-        try:
-            if table.weight is None:
-                loss = self._loss(*arguments)
-            else:
-                loss = self._weighted(arguments, batch[-1])
-        finally:
-            context.batched = before
+        loss = (
+            self._loss(*arguments) if table.weight is None else self._weighted(arguments, batch[-1])
+        )
         if not self._checked:
-            with using(observer=None):  # not part of the step
+            with unobserved():  # not part of the step
                 self._check(prediction, target, loss)
             results = (node for node in ancestors([loss]) if node.shape[:1] == batch[0].shape[:1])
             self.widest = max([1, *(n.size // len(n) for n in results if n.op is not None)])
@@ -77,15 +72,16 @@ class BatchLoss:
         check_one_element(loss, "the loss")
         if target is None or (targets := self._table.target) is None:
             return
+        extremes = np.array([targets.min(), targets.max()])
         if self._loss not in _BUILT_IN:
             _check_not_crossed(target, loss)
         elif self._loss is losses.cross_entropy and target.shape != prediction.shape:
             checked_index(np.unique(targets), prediction.shape[-1], "in y, class number")
         elif self._loss in (losses.cross_entropy, losses.binary_cross_entropy):
-            losses.check_probabilities(targets, self._loss.__name__)
-        elif losses.last_operation(prediction) == "sigmoid":
+            losses.check_probabilities(extremes, self._loss.__name__)
+        elif losses.last_operation(prediction) is SIGMOID:
             try:
-                losses.check_probabilities(targets, "a sigmoid output")
+                losses.check_probabilities(extremes, "a sigmoid output")
             except ValueError as error:
                 advice = 'scale them, use tg.one_hot(y) for classes, or output="linear"'
                 raise ValueError(f"{error}; {advice}") from None

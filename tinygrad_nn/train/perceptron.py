@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..engine.arrays import Array
+from ..engine.backward import gradients_of
 from ..engine.context import using
-from ..engine.ops.elementwise import where
+from ..engine.functions import where
 from ..engine.random import new_seed
 from ..engine.value import Value
 from ..nn.linear import check_size
@@ -22,7 +23,7 @@ from .data import checked_table
 from .epochs import Epochs, descend
 from .history import History
 from .runner import Runner
-from .task import Holdings, Task
+from .task import JobState, Task
 
 _RULES = ("online", "batch", "reward_punishment")
 _POCKET_ROWS = 64  # scored at once; few enough to stay in the cache
@@ -83,7 +84,7 @@ def fit_perceptron(
         # On a mistake ŷ − y = δ, so one loss serves all three rules: Σ over mistakes δ · score.
         score = model.score(x)
         right = are_right(score, delta)
-        descend((where(right, 0, delta) * score).sum(), optimizer)
+        descend(gradients_of((where(right, 0, delta) * score).sum()), optimizer)
         return (~right).astype(float).mean()
 
     def weigh_mistakes(x: Value, delta: Value) -> Value:
@@ -91,10 +92,10 @@ def fit_perceptron(
             return (~are_right(model.score(x), delta) * abs(delta)).astype(float).mean()
 
     columns, size = [inputs, deltas], len(rows) if rule == "batch" else 1
-    training = Task(step, columns, rows, size, dtype, dial=optimizer.rate)
+    training = Task(step, columns, len(rows), size, dtype, optimizer.rate)
     runner = Runner(
         backend,
-        lambda: Holdings(optimizer.params, optimizer.params, [model]),
+        lambda: JobState(optimizer.params, optimizer.params, [model]),
         steps=epochs * training.steps,
         exact=True,  # a last bit decides a tie, and with it the rest of the run
     )
@@ -102,6 +103,7 @@ def fit_perceptron(
     loop = Epochs(
         runner,
         training,
+        rows,
         history,
         epochs,
         (new_seed() if seed is None else seed) if shuffle and size < len(rows) else None,
@@ -110,7 +112,8 @@ def fit_perceptron(
         progress=progress,
     )
     if pocket:
-        loop.scoring = lambda: Task(weigh_mistakes, columns, rows, _POCKET_ROWS, dtype)
+        scoring = Task(weigh_mistakes, columns, len(rows), _POCKET_ROWS, dtype)
+        loop.scoring = lambda epoch: runner.mean(scoring, rows, epoch)
         loop.patience = math.inf
     try:
         with using(recording=True):

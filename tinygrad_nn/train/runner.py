@@ -7,29 +7,29 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..compiler.batches import Batches
-from ..compiler.commit import commit
+from ..compiler.epochs import Batches
+from ..compiler.machine import Machine
+from ..compiler.tracing import MOST_BRANCHES, StepTracer, rehearse, trace
+from ..compiler.watch import Watch
 from ..engine.arrays import Array, all_finite
-from ..engine.context import thread, using
-from ..engine.value import Value, overwrite, peek
+from ..engine.context import check_cancelled, thread
+from ..engine.snapshot import Snapshot
+from ..engine.storage import overwrite, peek
+from ..engine.value import Value
 from .blas import one_blas_thread
 from .history import DivergenceError
+from .native import NativeTask
 from .payoff import Payoff
-from .task import Holdings, Task
+from .task import JobState, Task
 
-if TYPE_CHECKING:
-    from ..compiler.machine import Machine
-    from ..compiler.trace import Trace
-    from .native import NativeTask
-
-_FEWEST_CHUNKS = 8  # for which a pass that is made once is worth a trace
 _MOST_MISHAPS = 3  # steps that may fail in machine code alone, as on the brink of overflow
 _THREADED_PRODUCTS = 1 << 21  # multiplications in a step that helper threads will share
-_LONGEST_STEP = 50_000  # operations
+_BRIEF = 1 << 15  # rows
+_CHECKING = 0.01  # the most of the time that goes on looking for changes by other threads
 
 
 class CompileError(RuntimeError):
@@ -39,64 +39,55 @@ class CompileError(RuntimeError):
 class Runner:
     """Runs the tasks of one job. The first task that it is given decides the backend.
 
-    Python code runs once for each traced step. The step's numbers are then undone and computed
-    natively, so that no result depends on when traces were taken.
+    A step is compiled once a real run of it has changed no Python state. That run is taken back
+    and done again natively, so that no result depends on when steps were traced.
     """
 
     def __init__(
-        self,
-        backend: str,
-        survey: Callable[[], Holdings],
-        *,
-        steps: int,
-        rechecked: bool = False,
-        exact: bool = False,
+        self, backend: str, find_state: Callable[[], JobState], *, steps: int, exact: bool = False
     ) -> None:
-        """`rechecked` if user code runs after each epoch. `exact` asks for NumPy's rounding."""
+        """`steps` is how many may share the compiled code. `exact` asks for NumPy's rounding."""
         if backend not in ("auto", "native", "eager"):
             raise ValueError(f'backend is "auto", "native" or "eager", not {backend!r}')
         self.backend, self.reason = "eager", "no step was taken"
-        self._asked, self._exact = backend, exact
-        self._survey, self._steps, self._rechecked = survey, steps, rechecked
-        self._weights: dict[Value, None] = {}
+        self._asked, self._exact, self._find_state, self._steps = backend, exact, find_state, steps
+        self.state = find_state()
         self._main: Task | None = None
+        self._payoff: Payoff | None = None  # if the main task compiles only where that pays
         self._machine: Machine | None = None
         self._native: dict[Task, NativeTask] = {}
         self._eager: set[Task] = set()
-        self._payoffs: dict[Task, Payoff] = {}  # of the tasks that compile only if it pays
-        self._traced: set[tuple[Task, int]] = set()  # with each size of batch
+        self._watch: Watch | None = None
+        self._check_due = math.inf
+        self._may_fill_cache: dict[tuple[Task, int], bool] = {}  # with each size of batch
         self._mishaps: Counter[Task] = Counter()
-        self.distrust()
 
-    def distrust(self) -> None:
-        """User code has run, and may have changed what the steps do."""
-        self.leaves, weights, self._user_code = self._survey()
-        self._weights.clear()  # native tasks share it
-        self._weights.update(dict.fromkeys(weights))
+    def user_code_ran(self) -> None:
+        """Drop the compiled steps if anything that they depend on has changed."""
+        self.state, watch, started = self._find_state(), self._watch, time.monotonic()
         for native in self._native.values():
-            native.distrust()
+            native.data_is_stale = True
+        if watch is not None:
+            same_code = list(map(id, watch.roots)) == list(map(id, self.state.user_code))
+            if watch.doubt or not same_code or watch.change(between_steps=True):
+                self._forget()
+            self._check_due = started + max(0.1, (time.monotonic() - started) / _CHECKING)
 
-    def mean(self, task: Task, epoch: int, *, once: bool = False) -> float:
-        """The mean result of a task that changes nothing, over all its rows."""
-        if once and (self._main is None or task.steps < _FEWEST_CHUNKS):
-            self._eager.add(task)
-        elif once:
-            self._payoffs[task] = Payoff(task, task.steps)
-        try:
-            return float(self.run(task, task.rows[None], np.zeros(1), first_epoch=epoch)[0])
-        except (ValueError, IndexError):
-            if self._main is None or task.batch_size <= self._main.batch_size:
-                raise
-        # The model may be written for batches no larger than those that it trains on.
-        self._native.pop(task, None)
-        task.set_batch_size(self._main.batch_size)
-        return self.mean(task, epoch, once=once)
+    def sparing_the_cores(self, rows: int = 0) -> AbstractContextManager[None]:
+        """For brief work in NumPy, on so many rows, between steps that use several threads."""
+        size = 0 if self._main is None or self._main in self._eager else self._main.batch_size
+        products = size * sum(weight.size for weight in self.state.weights) * (rows < _BRIEF)
+        return one_blas_thread() if products > _THREADED_PRODUCTS else nullcontext()
+
+    def mean(self, task: Task, rows: Array, epoch: int) -> float:
+        """The mean result of a task that changes nothing."""
+        return float(self.run(task, rows[None], np.zeros(1), first_epoch=epoch)[0])
 
     def run(
         self,
         task: Task,
         orders: Array,
-        settings: Array,
+        rates: Array,
         *,
         first_epoch: int = 0,
         stop_at: float = -math.inf,
@@ -104,141 +95,149 @@ class Runner:
     ) -> Array:
         """An epoch for each order of rows, or until one's mean loss is at most `stop_at`.
 
-        A step that turns the task's dial ends the run with its epoch: later settings are stale.
+        A step that sets the task's rate ends the run with its epoch, as the later rates are stale.
         """
-        if self._main is None and task not in self._eager:
-            self._main = task
-            if self._asked == "auto":
-                self._payoffs[task] = Payoff(task, self._steps, self._rechecked)
-            if (reason := self._reason_not_to_trace(task)) is not None:
-                self._give_up(task, reason)
+        if self._main is None:
+            self._start(task)
         totals = np.zeros(len(orders))
-        batches = Batches(orders, task.batch_size, totals, settings, task.dial, stop_at)
-        done, end, rows = 0, len(orders) * task.steps, len(task.rows)
+        batches = Batches(orders, task.batch_size, totals, rates, task.rate, stop_at)
+        done, end, epochs, step = 0, len(orders) * task.steps, 0, 0
         with np.errstate(all="ignore"):  # NaN and infinity are reported as divergence
             while done < end:
-                done += self._advance(task, batches, done, end - done, first_epoch)
+                check_cancelled()
+                if task.rate is not None and step == 0:
+                    overwrite(task.rate, rates[epochs])
+                done += (taken := self._advance(task, batches, done, end - done, first_epoch))
                 if report is not None:
                     report(done)
                 epochs, step = divmod(done, task.steps)
-                if step == 0 and (
-                    totals[epochs - 1] / rows <= stop_at or self._turned(task, settings[epochs - 1])
+                if (
+                    step == 0
+                    and taken
+                    and (
+                        totals[epochs - 1] / task.rows <= stop_at
+                        or (task.rate is not None and peek(task.rate) != rates[epochs - 1])
+                    )
                 ):
                     break
-        if task.dial is not None and task not in self._eager:
-            overwrite(task.dial, settings[epochs - 1])
-        return totals[:epochs] / rows
+        return totals[:epochs] / task.rows
 
-    def _turned(self, task: Task, setting: float) -> bool:
-        return task.dial is not None and task in self._eager and peek(task.dial) != setting
+    def _start(self, task: Task) -> None:
+        self._main = task
+        if self._asked == "eager":
+            self._give_up(task, 'backend="eager" was asked for')
+        elif thread.context.observers:
+            self._give_up(task, "the step is being watched, as by detect_anomaly")
+        elif self._asked == "auto":
+            self._payoff = Payoff(task, self._steps)
+            if objection := self._payoff.objection_to_tracing():
+                self._give_up(task, objection)
 
     def _advance(self, task: Task, batches: Batches, first: int, most: int, epoch: int) -> int:
-        """Take at least one step, and return how many."""
+        """Take some steps, or get ready to, and return how many were taken."""
         if task in self._eager or self._main in self._eager:
             self._step_eagerly(task, batches, first, epoch)
             if self._native:
-                self.distrust()
+                self.user_code_ran()
             return 1
-        native = self._native.get(task)
-        count = 0 if native is None else native.trusted_steps(first, most)
-        if count == 0:
-            if not self._trace(task, batches, first, epoch):
-                return 1
-            native, count = self._native[task], 1
-        assert native is not None
-        while count:  # close in on a step that fails
-            tried, taken = native.run(batches, first, count)
-            if taken:
-                return taken
-            count = tried // 2
-        self._step_eagerly(task, batches, first, epoch)  # raises the error, in NumPy's words
+        if time.monotonic() > self._check_due:
+            self.user_code_ran()
+        native, taken = self._native.get(task), 0
+        while native is not None and most:
+            if not native.load(batches):
+                self._forget()
+                return 0
+            tried, taken = native.run(batches, first, most, set(self.state.weights))
+            most = tried // 2 if taken < 0 else 0  # close in on a step that diverges
+        if taken > 0:
+            return taken
+        if taken == 0:  # no routine takes this batch
+            return self._compile(task, batches, first, epoch)
+        self._step_eagerly(task, batches, first, epoch)  # raises the error
         self._mishaps[task] += 1
         if self._mishaps[task] > _MOST_MISHAPS:
             self._give_up(task, "steps failed in machine code but not in NumPy")
         return 1
 
-    def _step_eagerly(
-        self, task: Task, batches: Batches, number: int, first_epoch: int, trace: Any = None
-    ) -> Any:
-        """Take one step. With `trace`, a class, watch it with a new one and return that."""
+    def _batch(self, task: Task, batches: Batches, number: int) -> list[Value]:
         epoch, step = divmod(number, task.steps)
-        rows = batches.orders[epoch, step * task.batch_size :][: task.batch_size]
-        batch = task.batch(rows)
-        if task.dial is not None and (step == 0 or task not in self._eager):
-            overwrite(task.dial, batches.settings[epoch])
-        before = list(map(peek, self.leaves))
+        return task.batch(batches.orders[epoch, step * task.batch_size :][: task.batch_size])
+
+    def _step_eagerly(self, task: Task, batches: Batches, number: int, first_epoch: int) -> Value:
+        epoch, batch = number // task.steps, self._batch(task, batches, number)
+        before = Snapshot(self.state.leaves)
         try:
-            if trace is not None:
-                trace = trace(batch, fixed_batch=task.has_fixed_batch)
-                with using(observer=trace), self._sparing_the_cores(task):
-                    result = task.step(*batch)
-                trace.finish(result)
-            elif self._native and task.steps < _FEWEST_CHUNKS:
-                with self._sparing_the_cores(task):
-                    result = task.step(*batch)
-            else:
-                result = task.step(*batch)
-            loss = peek(result).item()
-            if not math.isfinite(loss):
-                raise _divergence(f"the {task.name} became {loss}", first_epoch + epoch)
-            if task is self._main and not all(all_finite(peek(w)) for w in self._weights):
-                raise _divergence("a weight became NaN or infinite", first_epoch + epoch)
+            result = task.step(*batch)
+            if not math.isfinite(loss := peek(result).item()):
+                raise DivergenceError(f"the {task.name} became {loss}", first_epoch + epoch)
+            if task is self._main and not all(all_finite(peek(w)) for w in self.state.weights):
+                raise DivergenceError("a weight became NaN or infinite", first_epoch + epoch)
         except BaseException:
-            commit(list(zip(self.leaves, before, strict=True)))
+            before.restore()
             raise
-        batches.totals[epoch] += loss * len(rows)
-        return trace
+        batches.totals[epoch] += loss * task.size_of(number)
+        return result
 
-    def _sparing_the_cores(self, task: Task) -> AbstractContextManager[None]:
-        products = task.batch_size * sum(weight.size for weight in self._weights)
-        return one_blas_thread() if products > _THREADED_PRODUCTS else nullcontext()
-
-    def _trace(self, task: Task, batches: Batches, number: int, first_epoch: int) -> bool:
-        """Take one step under watch. If it can be compiled, undo it, and return True."""
-        from ..compiler.reach import Fingerprint
-        from ..compiler.trace import Trace
-
-        epoch, step = divmod(number, task.steps)
-        size = min(task.batch_size, len(task.rows) - step * task.batch_size)
-        is_first = (task, size) not in self._traced
-        self._traced.add((task, size))
-        started = time.monotonic()
-        total, before = batches.totals[epoch], Fingerprint(self._user_code)
-        trace: Trace = self._step_eagerly(task, batches, number, first_epoch, Trace)
-        obstacle = trace.escape
-        if obstacle is None and any(trace.leaves[i] is task.dial for i, _ in trace.updates):
-            obstacle = "the step sets the learning rate"
-        if obstacle is None and len(trace.entries) > _LONGEST_STEP:
-            obstacle = f"the step has more than {_LONGEST_STEP:,} operations"
-        if obstacle is None and (changed := before.change(Fingerprint(self._user_code))):
-            obstacle = f"the step changes {changed}"
-            if is_first:  # it may only have filled a cache; the next trace will tell
-                self.reason = obstacle if self.backend == "eager" else self.reason
-                self.distrust()
-                return False
-        if obstacle is None and task in self._payoffs:
-            obstacle = self._payoffs[task].objection(
-                trace, before, first_epoch * task.steps + number
+    def _compile(self, task: Task, batches: Batches, number: int, first_epoch: int) -> int:
+        """Take one step in Python. If it can be compiled, take it back, and return 0."""
+        watch = self._watch = self._watch or Watch(self.state.user_code)
+        size, epoch = task.size_of(number), number // task.steps
+        total = batches.totals[epoch]
+        with self.sparing_the_cores():
+            result, before = rehearse(
+                lambda: self._step_eagerly(task, batches, number, first_epoch)
             )
-        if obstacle is None:
-            obstacle = self._native_task(task).accept(trace, size, time.monotonic() - started)
-        if obstacle is not None:
-            self._give_up(task, obstacle)
-            return False
-        trace.undo()
-        batches.totals[epoch] = total
-        if task is self._main:
-            self.backend, self.reason = "native", "the step was compiled"
-        return True
-
-    def _native_task(self, task: Task) -> NativeTask:
-        from ..compiler.machine import Machine
-        from .native import NativeTask
+        may_fill_cache, self._may_fill_cache[task, size] = (
+            self._may_fill_cache.get((task, size), True),
+            False,
+        )
+        if changed := watch.change():
+            self._forget()
+            if may_fill_cache and not (watch.doubt and self._asked == "auto"):
+                self.reason = (
+                    f"the step changes {changed}" if self.backend == "eager" else self.reason
+                )
+            else:
+                self._give_up(task, f"the step changes {changed}")
+            return 1
+        if watch.doubt and self._asked == "auto":
+            self._give_up(task, watch.doubt)
+            return 1
 
         self._machine = self._machine or Machine(self._exact)
-        if task not in self._native:
-            self._native[task] = NativeTask(task, self._machine, self._weights)
-        return self._native[task]
+        tracer = StepTracer(self._batch(task, batches, number), self._machine.gradient_leaf)
+        with self.sparing_the_cores():
+            obstacle = trace(
+                tracer, lambda: [_as_loss(task.step(*tracer.arguments))], [result], before
+            )
+        if obstacle := obstacle or self._objection(
+            task, tracer, size, first_epoch * task.steps + number
+        ):
+            self._give_up(task, obstacle)
+            return 1
+        before.restore()
+        batches.totals[epoch] = total
+        self._native.setdefault(task, NativeTask(task, self._machine)).add(tracer, size)
+        self._check_due = min(self._check_due, time.monotonic() + 0.1)
+        if task is self._main:
+            self.backend, self.reason = "native", "the step was compiled"
+        return 0
+
+    def _objection(self, task: Task, tracer: StepTracer, size: int, done: int) -> str | None:
+        if any(g.before not in (None, g.after) for g in tracer.gradients):
+            return "the step leaves gradients behind for the next one"
+        known = len(self._native[task].routines[size]) if task in self._native else 0
+        if known and not tracer.branches:
+            return "steps failed in machine code but not in NumPy"
+        if known >= MOST_BRANCHES:
+            return f"the step takes more than {MOST_BRANCHES} ways, at {tracer.branches[0]}"
+        is_weighed = self._payoff is not None and task is self._main
+        return self._payoff.objection(tracer.program, done) if self._payoff and is_weighed else None
+
+    def _forget(self) -> None:
+        self.state, self._watch, self._check_due = self._find_state(), None, math.inf
+        for native in self._native.values():
+            native.routines.clear()
 
     def _give_up(self, task: Task, reason: str) -> None:
         self._eager.add(task)
@@ -248,21 +247,8 @@ class Runner:
                 raise CompileError(f'backend="native" cannot run this step: {reason}')
             self.backend, self.reason = "eager", reason
             self._native.clear()
-        elif self._main in self._payoffs:  # user code now runs unwatched between its epochs
-            assert self._main is not None
-            self._payoffs[self._main] = Payoff(self._main, self._steps, rechecked=True)
-            self.distrust()
-
-    def _reason_not_to_trace(self, task: Task) -> str | None:
-        if self._asked == "eager":
-            return 'backend="eager" was asked for'
-        if thread.context.observer is not None:
-            return "the step is being watched, as by detect_anomaly"
-        return self._payoffs[task].objection_to_tracing() if task in self._payoffs else None
+            self._watch = None
 
 
-def _divergence(what: str, epoch: int) -> DivergenceError:
-    return DivergenceError(
-        f"training diverged in epoch {epoch}: {what}. The model keeps its last finite weights; "
-        "try a lower learning rate or scaled inputs, or find the cause with tg.detect_anomaly()"
-    )
+def _as_loss(result: Value) -> Any:
+    return result.reshape(()).astype(np.float64)

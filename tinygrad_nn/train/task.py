@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.arrays import Array
+from ..engine.chunks import as_batch
 from ..engine.value import Value
-from ..nn.rows import as_batch
 
 _FIXED_BATCH_BYTES = 1 << 22
 
 
-class Holdings(NamedTuple):
+class JobState(NamedTuple):
     """What a job's steps work on, as things stand; a callback may change any of it."""
 
     leaves: Sequence[Value]  # that a failed step must restore
@@ -29,24 +29,24 @@ class Task:
 
     step: Callable[..., Value]
     columns: Sequence[Array]
-    rows: Array
+    rows: int  # in one epoch
     batch_size: int
     float_type: np.dtype[Any]
-    dial: Value | None = None  # a float64 leaf that is set for each epoch, such as a learning rate
+    rate: Value | None = None  # a float64 leaf that is set at the start of each epoch
     name: str = "loss"
 
     def __post_init__(self) -> None:
-        self.set_batch_size(self.batch_size)
+        self.batch_size = min(self.batch_size, self.rows)
+        self.steps = -(-self.rows // self.batch_size)  # in one epoch
 
-    def set_batch_size(self, size: int) -> None:
-        self.batch_size = min(size, len(self.rows))
-        self.steps = -(-len(self.rows) // self.batch_size)  # in one epoch
+    def size_of(self, step: int) -> int:
+        return min(self.batch_size, self.rows - step % self.steps * self.batch_size)
 
     @property
     def has_fixed_batch(self) -> bool:
-        """A small full batch is the same in every step, so it is laid out once, as a constant."""
+        """A small full batch is the same in every step, so it is laid out once."""
         row_bytes = sum(column[0].nbytes for column in self.columns)
-        return self.steps == 1 and row_bytes * len(self.rows) < _FIXED_BATCH_BYTES
+        return self.steps == 1 < self.rows and row_bytes * self.rows < _FIXED_BATCH_BYTES
 
     def batch(self, rows: Array) -> list[Value]:
         if len(rows) > 256 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():

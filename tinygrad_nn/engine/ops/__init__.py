@@ -1,14 +1,6 @@
-"""The operations, by family. Importing them gives Value its operators and methods."""
+"""The operations, by family.
 
-from . import composed, elementwise, images, indexing, operators, products, reductions, shape
-
-__all__ = [
-    "composed",
-    "elementwise",
-    "images",
-    "indexing",
-    "operators",
-    "products",
-    "reductions",
-    "shape",
-]
+Each file has the records of its operations, and a class with the methods that apply them. Each
+class builds on the one before: operators, elementwise, shape, indexing, reductions, products,
+images. `Value` inherits them all, and `tg.f` and `np.f` are made from its method `f`.
+"""

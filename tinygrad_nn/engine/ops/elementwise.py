@@ -5,35 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import BOOL, held_type
-from ..context import using
-from ..dispatch import offer, refuse_out
-from ..op import BUILT_IN, Op, Rule, define
-from ..operands import as_floats, as_values
-from ..value import Value, apply, as_value, compute
-
-
-def _unary(
-    name: str, forward: Callable[[Any], Any], rule: Rule | None, *, singular: bool = False
-) -> Callable[[Any], Value]:
-    """Define an operation, and return its function; the method and NumPy hook come with it."""
-    op = define(name, "elementwise", forward, (rule,), singular=singular)
-
-    def function(x: Any) -> Value:
-        if x.__class__ is not Value or not x._tracked:
-            x = as_value(x)
-            x = as_floats(x) if x.dtype == BOOL else x  # NumPy would compute in float16
-        return apply(op, x)
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Element-wise {name}."
-    return offer(*([forward] if isinstance(forward, np.ufunc) else []))(function)
-
+from ..context import model_float_type, thread, using
+from ..op import Op, Rule, define
+from ..storage import expose, peek
+from .operators import Operators
 
 # NumPy takes longer to convert a Python number than to add a small array. float32 widens nothing.
 _ONE, _FORTY = np.array(1, np.float32), np.array(40, np.float32)
@@ -81,38 +62,40 @@ def _normal_pdf(x: Any) -> Any:
     return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
-def _run(name: str, x: Any) -> Any:
-    return compute(BUILT_IN[name], x)
+def _unary(name: str, forward: Callable[..., Any], rule: Rule | None, **traits: Any) -> Op:
+    return define(name, "elementwise", forward, (rule,), **traits)
 
 
-exp = _unary("exp", np.exp, lambda g, out, x: g * out)
-expm1 = _unary("expm1", np.expm1, lambda g, out, x: g * np.exp(x))
-log = _unary("log", np.log, lambda g, out, x: g / x, singular=True)
-log1p = _unary("log1p", np.log1p, lambda g, out, x: g / (1 + x), singular=True)
-sqrt = _unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out), singular=True)
-square = _unary("square", np.square, lambda g, out, x: g * 2 * x)
-abs = _unary("abs", np.abs, lambda g, out, x: g * np.sign(x))
-sin = _unary("sin", np.sin, lambda g, out, x: g * np.cos(x))
-cos = _unary("cos", np.cos, lambda g, out, x: -g * np.sin(x))
-tan = _unary("tan", np.tan, lambda g, out, x: g * (1 + out**2))
-arctan = _unary("arctan", np.arctan, lambda g, out, x: g / (1 + x**2))
-sinh = _unary("sinh", np.sinh, lambda g, out, x: g * np.cosh(x))
-cosh = _unary("cosh", np.cosh, lambda g, out, x: g * np.sinh(x))
-tanh = _unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
-sigmoid = _unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
-softplus = _unary("softplus", _softplus, lambda g, out, x: g * _run("sigmoid", x))
-relu = _unary("relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: np.where(out > 0, g, 0))
-sign = _unary("sign", np.sign, None)
-step = _unary("step", _step, None)
-gelu = _unary(
+EXP = _unary("exp", np.exp, lambda g, out, x: g * out)
+EXPM1 = _unary("expm1", np.expm1, lambda g, out, x: g * np.exp(x))
+LOG = _unary("log", np.log, lambda g, out, x: g / x, singular=True)
+LOG1P = _unary("log1p", np.log1p, lambda g, out, x: g / (1 + x), singular=True)
+SQRT = _unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out), singular=True)
+SQUARE = _unary("square", np.square, lambda g, out, x: g * 2 * x)
+ABS = _unary("abs", np.abs, lambda g, out, x: g * np.sign(x), piecewise=True)
+SIN = _unary("sin", np.sin, lambda g, out, x: g * np.cos(x))
+COS = _unary("cos", np.cos, lambda g, out, x: -g * np.sin(x))
+TAN = _unary("tan", np.tan, lambda g, out, x: g * (1 + out**2))
+ARCTAN = _unary("arctan", np.arctan, lambda g, out, x: g / (1 + x**2))
+SINH = _unary("sinh", np.sinh, lambda g, out, x: g * np.cosh(x))
+COSH = _unary("cosh", np.cosh, lambda g, out, x: g * np.sinh(x))
+TANH = _unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
+SIGMOID = _unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
+SOFTPLUS = _unary("softplus", _softplus, lambda g, out, x: g * SIGMOID(x))
+RELU = _unary(
+    "relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: np.where(out > 0, g, 0), piecewise=True
+)
+SIGN = _unary("sign", np.sign, None)
+STEP = _unary("step", _step, None)
+FLOOR = _unary("floor", np.floor, None)
+CEIL = _unary("ceil", np.ceil, None)
+TRUNC = _unary("trunc", np.trunc, None)
+RINT = _unary("rint", np.rint, None)
+NORMAL_CDF = _unary("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x))
+GELU = _unary(
     "gelu",
     lambda x: np.maximum(x, -40.0) * _normal_cdf(x),  # not -∞ · 0
-    lambda g, out, x: g * (compute(NORMAL_CDF, x) + x * _normal_pdf(x)),
-)
-Value.__abs__ = abs  # type: ignore[assignment]
-
-NORMAL_CDF: Op = define(
-    "normal_cdf", "elementwise", _normal_cdf, (lambda g, out, x: g * _normal_pdf(x),)
+    lambda g, out, x: g * (NORMAL_CDF(x) + x * _normal_pdf(x)),
 )
 LEAKY_RELU = define(
     "leaky_relu",
@@ -122,6 +105,7 @@ LEAKY_RELU = define(
         lambda g, out, x, slope: np.where(x > 0, g, slope * g),
         lambda g, out, x, slope: np.where(x > 0, 0, g * x),
     ),
+    piecewise=True,
 )
 
 
@@ -137,6 +121,7 @@ MAXIMUM = define(
         lambda g, out, a, b: _winner(g, a > b, a == b),
         lambda g, out, a, b: _winner(g, b > a, a == b),
     ),
+    piecewise=True,
     selects=True,
 )
 MINIMUM = define(
@@ -147,6 +132,7 @@ MINIMUM = define(
         lambda g, out, a, b: _winner(g, a < b, a == b),
         lambda g, out, a, b: _winner(g, b < a, a == b),
     ),
+    piecewise=True,
     selects=True,
 )
 CLIP = define(
@@ -158,6 +144,7 @@ CLIP = define(
         lambda g, out, x, low, high: np.where((x < low) & (low <= high), g, 0),
         lambda g, out, x, low, high: np.where((x > high) | (low > high), g, 0),
     ),
+    piecewise=True,
     selects=True,
 )
 WHERE = define(
@@ -173,7 +160,7 @@ WHERE = define(
 )
 
 
-def _poisoned(g: Any, share: Any) -> Any:
+def _is_unused_nan(g: Any, share: Any) -> Any:
     return (g == 0) & (share != share)
 
 
@@ -182,8 +169,8 @@ def _poisoned(g: Any, share: Any) -> Any:
 GUARD = define(
     "guard",
     "elementwise",
-    lambda g, share: np.where(_poisoned(g, share), 0, share),
-    (None, lambda outer, out, g, share: np.where(_poisoned(g, share), 0, outer)),
+    lambda g, share: np.where(_is_unused_nan(g, share), 0, share),
+    (None, lambda outer, out, g, share: np.where(_is_unused_nan(g, share), 0, outer)),
     selects=True,
 )
 
@@ -194,79 +181,120 @@ WEIGH = define(
     lambda weight, x: weight * np.where(weight == 0, 0, x),
     (lambda g, out, weight, x: g * x, lambda g, out, weight, x: g * weight),
     symbol="*",
+    title="multiply",
 )
-IDENTITY = define("identity", "elementwise", lambda x: x, (lambda g, out, x: g,))
-CAST = define("cast", "elementwise", lambda x, dtype: x.astype(dtype), (lambda g, *_, dtype: g,))
+IDENTITY = _unary("identity", lambda x: x, lambda g, out, x: g, linear=True, passes_masks=True)
+CAST = _unary("cast", lambda x, dtype: x.astype(dtype), lambda g, *_, dtype: g, linear=True)
 # A cast to integers or booleans, which have no gradient.
 TRUNCATE = define("truncate", "elementwise", lambda x, dtype: x.astype(dtype))
 
 
-@offer()
-def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Value:
-    """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return apply(LEAKY_RELU, as_values(x, negative_slope)[0], negative_slope)
+def _check(x: Any, holds: Any, error: type[Exception], message: str) -> Any:
+    if not np.all(holds):
+        raise error(message.format(np.broadcast_to(x, np.shape(holds))[~holds][0]))
+    return x
 
 
-@offer(np.maximum)
-def maximum(a: Any, b: Any) -> Value:
-    """The larger of each pair; a tie shares the gradient equally."""
-    return apply(MAXIMUM, a, b)
+# `x` itself, or an error that shows its first element for which the condition fails.
+CHECK = define("check", "elementwise", _check, (lambda g, *_, **params: g,), linear=True)
 
 
-@offer(np.minimum)
-def minimum(a: Any, b: Any) -> Value:
-    """The smaller of each pair; a tie shares the gradient equally."""
-    return apply(MINIMUM, a, b)
+def check(x: Any, condition: Callable[[Any], Any], error: type[Exception], message: str) -> Any:
+    """`x`, if `condition(x)` holds everywhere. Compiled and exported code make the check too."""
+    if thread.context.tracing:
+        return CHECK(x, condition(x), error=error, message=message)
+    _check(peek(x), condition(peek(x)), error, message)
+    return x
 
 
-@offer(np.clip)
-def clip(
-    x: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: None = None,
-    *,
-    min: Any = None,
-    max: Any = None,
-) -> Value:
-    """`x` held between two bounds. On a bound, `x` gets the gradient."""
-    refuse_out(out)
-    x = as_values(x, *(b for b in (a_min, a_max, min, max) if isinstance(b, Value)))[0]
-    whole = np.iinfo(np.int64)
-    lowest, highest = (-np.inf, np.inf) if x.dtype.kind == "f" else (whole.min, whole.max)
-    low = next(bound for bound in (a_min, min, lowest) if bound is not None)
-    high = next(bound for bound in (a_max, max, highest) if bound is not None)
-    return apply(CLIP, x, low, high)
+def refuse_out(out: Any) -> None:
+    """For methods that have an `out` only to keep NumPy's order of arguments."""
+    if out is not None:
+        raise TypeError("a result cannot be written through out=; use the Value that is returned")
 
 
-@offer(np.where, method=False)
-def where(condition: Any, *branches: Any) -> Any:
-    """`where(condition, a, b)`: `a` where the condition holds, and `b` elsewhere."""
-    condition = astype(condition, BOOL)
-    if not branches:
-        return np.nonzero(condition.data)
-    if len(branches) != 2:
-        raise TypeError("where takes a condition and two branches")
-    return apply(WHERE, condition, *branches)
+def _method(op: Op) -> Callable[[Operand], Operand]:
+    def method(self: Operand) -> Operand:
+        if not self._tracked and self.dtype == BOOL:  # NumPy would compute in float16
+            self = self._floats()
+        return self._apply(op, self)
+
+    method.__name__, method.__doc__ = op.name, f"Element-wise {op.name}."
+    method.__qualname__ = f"Elementwise.{op.name}"
+    return method
 
 
-@offer(np.astype)
-def astype(x: object, dtype: DTypeLike, *, copy: bool = True) -> Value:
-    """`x` in another type. Integers and booleans carry no gradient."""
-    x, held = as_value(x), held_type(dtype)
-    if x.dtype == held:
-        return x
-    return apply(CAST if held.kind == "f" else TRUNCATE, x, dtype=held)
+class Elementwise(Operators):
+    __slots__ = ()
+
+    exp, expm1, log, log1p = _method(EXP), _method(EXPM1), _method(LOG), _method(LOG1P)
+    sin, cos, tan, arctan = _method(SIN), _method(COS), _method(TAN), _method(ARCTAN)
+    sinh, cosh, tanh = _method(SINH), _method(COSH), _method(TANH)
+    sqrt, square, sign, step = _method(SQRT), _method(SQUARE), _method(SIGN), _method(STEP)
+    floor, ceil, trunc, rint = _method(FLOOR), _method(CEIL), _method(TRUNC), _method(RINT)
+    sigmoid, softplus = _method(SIGMOID), _method(SOFTPLUS)
+    relu, gelu = _method(RELU), _method(GELU)
+    abs = __abs__ = _method(ABS)
+
+    def round(self, decimals: int = 0, out: None = None) -> Self:
+        """The nearest number with so many decimals; a tie goes to the even one."""
+        refuse_out(out)
+        return (self * 10.0**decimals).rint() / 10.0**decimals if decimals else self.rint()
+
+    def leaky_relu(self, negative_slope: Any = 0.01) -> Self:
+        """`x` where it is positive, and `negative_slope * x` elsewhere."""
+        return self._apply(LEAKY_RELU, self, negative_slope)
+
+    def maximum(self, other: Any) -> Self:
+        """The larger of each pair; a tie shares the gradient equally."""
+        return self._apply(MAXIMUM, self, other)
+
+    def minimum(self, other: Any) -> Self:
+        """The smaller of each pair; a tie shares the gradient equally."""
+        return self._apply(MINIMUM, self, other)
+
+    def clip(
+        self,
+        a_min: Any = None,
+        a_max: Any = None,
+        out: None = None,
+        *,
+        min: Any = None,
+        max: Any = None,
+    ) -> Self:
+        """`x` held between two bounds. On a bound, `x` gets the gradient."""
+        refuse_out(out)
+        whole = np.iinfo(np.int64)
+        lowest, highest = (-np.inf, np.inf) if self.dtype.kind == "f" else (whole.min, whole.max)
+        low = next(bound for bound in (a_min, min, lowest) if bound is not None)
+        high = next(bound for bound in (a_max, max, highest) if bound is not None)
+        return self._apply(CLIP, self, low, high)
+
+    def where(self, *branches: Any) -> Any:
+        """`where(condition, a, b)`: `a` where the condition holds, and `b` elsewhere."""
+        if not branches:
+            return np.nonzero(expose(self, "np.where of a condition alone"))
+        if len(branches) != 2:
+            raise TypeError("where takes a condition and two branches")
+        return self._apply(WHERE, self.astype(BOOL), *branches)
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
+        """`x` in another type. Integers and booleans carry no gradient."""
+        if self.dtype == (held := held_type(dtype)):
+            return self
+        return self._apply(CAST if held.kind == "f" else TRUNCATE, self, dtype=held)
+
+    def detach(self) -> Self:
+        """The same numbers, cut off from the graph."""
+        with using(recording=False):
+            return self._apply(IDENTITY, self)
+
+    def copy(self) -> Self:
+        """A new node with the same numbers, through which the gradient passes."""
+        return self._apply(IDENTITY, self)
+
+    def _floats(self) -> Self:
+        return self if self.dtype.kind == "f" else self.astype(model_float_type())
 
 
-@offer()
-def detach(x: Value) -> Value:
-    """The same numbers, cut off from the graph."""
-    with using(recording=False):
-        return apply(IDENTITY, x)
-
-
-@offer(np.copy)
-def copy(x: Value) -> Value:
-    """A new node with the same numbers, through which the gradient passes."""
-    return apply(IDENTITY, x)
+Operand = TypeVar("Operand", bound=Elementwise)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..dispatch import offer
+from ..constants import lifted
 from ..op import Op, define
-from ..operands import as_floats, as_values
-from ..value import Value, apply, compute
 from .operators import DIVIDE
-from .products import EINSUM
-from .shape import pad
+from .products import EINSUM, Products
+from .shape import MOVES
 
 Pair = tuple[int, int]
 Sizes = int | Sequence[int]
@@ -37,14 +35,16 @@ WINDOWS = define(
     "windows",
     "view",
     _windows,
-    (lambda g, out, x, **window: compute(OVERLAP_ADD, g, shape=x.shape, **window),),
+    (lambda g, out, x, **window: OVERLAP_ADD(g, shape=x.shape, **window),),
+    **MOVES,
 )
 OVERLAP_ADD: Op = define(
     "overlap_add",
     "unview",
     _overlap_add,
-    (lambda g, out, x, shape, **window: compute(WINDOWS, g, **window),),
+    (lambda g, out, x, shape, **window: WINDOWS(g, **window),),
     view=WINDOWS,
+    linear=True,
 )
 
 
@@ -62,19 +62,6 @@ def _spans(size: Pair, dilation: Sizes) -> Pair:
     return (size[0] - 1) * down + 1, (size[1] - 1) * across + 1
 
 
-def _padded_windows(
-    x: Value, size: Pair, stride: Sizes, dilation: Sizes, border: list[Pair], fill: float
-) -> Value:
-    if np.any(border):
-        x = pad(x, [(0, 0)] * (x.ndim - 2) + border, constant_values=fill)
-    spans = _spans(size, dilation)
-    if spans[0] > x.shape[-2] or spans[1] > x.shape[-1]:
-        raise ValueError(f"a window of {spans} does not fit an image of {x.shape[-2:]}")
-    windows = apply(WINDOWS, x, size=spans, stride=pair(stride, "stride"))
-    down, across = pair(dilation, "dilation")
-    return windows if spans == size else windows[..., ::down, ::across]
-
-
 def conv_border(padding: Sizes | str, size: Pair, stride: Sizes, dilation: Sizes) -> list[Pair]:
     """The padding before and after each axis of an image."""
     if not isinstance(padding, str):
@@ -86,110 +73,119 @@ def conv_border(padding: Sizes | str, size: Pair, stride: Sizes, dilation: Sizes
     raise ValueError(f"padding is a width, 'valid', or 'same' at stride 1, not {padding!r}")
 
 
-@offer()
-def conv2d(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Value:
-    """Cross-correlate images (batch, channels, height, width) with kernels (out, channels, h, w).
+class Images(Products):
+    __slots__ = ()
 
-    `padding` is a width, "valid" or "same". One image may come without its batch axis. With
-    `groups`, the channels are cut into so many parts, each with its share of the kernels.
-    """
-    images, kernels = as_values(x, weight)
-    if (
-        kernels.ndim != 4
-        or images.ndim not in (3, 4)
-        or images.shape[-3] != kernels.shape[1] * groups
-        or kernels.shape[0] % groups
-    ):
-        raise ValueError(
-            "conv2d takes images (batch, channels, height, width) and kernels (out, channels, "
-            f"height, width) with the same channels, not {images.shape} and {kernels.shape}"
-            + f" in {groups} groups"
-            * (groups != 1)
-        )
-    batch, (outputs, channels, height, width) = images.shape[:-3], kernels.shape
-    border = conv_border(padding, (height, width), stride, dilation)
-    if groups > 1:
-        images = images.reshape(*batch, groups, channels, *images.shape[-2:])
-        kernels = kernels.reshape(groups, outputs // groups, channels, height, width)
-    windows = _padded_windows(images, (height, width), stride, dilation, border, 0)
-    n, g = "n" * len(batch), "g" * (groups > 1)
-    out = apply(EINSUM, windows, kernels, subscripts=(f"{n}{g}chwij", f"{g}ocij", f"{n}{g}ohw"))
-    if groups > 1:
-        out = out.reshape(*batch, outputs, *out.shape[-2:])
-    if bias is None:
-        return out
-    out, offsets = as_values(out, bias)
-    if offsets.shape != (outputs,):
-        raise ValueError(f"the bias has shape {offsets.shape}; expected {(outputs,)}")
-    return out + offsets.reshape(outputs, 1, 1)
+    def _padded_windows(
+        self, size: Pair, stride: Sizes, dilation: Sizes, border: list[Pair], fill: float
+    ) -> Self:
+        widths = [(0, 0)] * (self.ndim - 2) + border
+        x = self.pad(widths, constant_values=fill) if np.any(border) else self
+        spans = _spans(size, dilation)
+        if spans[0] > x.shape[-2] or spans[1] > x.shape[-1]:
+            raise ValueError(f"a window of {spans} does not fit an image of {x.shape[-2:]}")
+        windows = x._apply(WINDOWS, x, size=spans, stride=pair(stride, "stride"))
+        down, across = pair(dilation, "dilation")
+        return windows if spans == size else windows[..., ::down, ::across]
 
+    def conv2d(
+        self,
+        weight: Any,
+        bias: Any = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Self:
+        """Cross-correlate images (batch, channels, h, w) with kernels (out, channels, h, w).
 
-def _pools(
-    x: Value,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: bool,
-    fill: float,
-) -> Value:
-    if x.ndim < 2:
-        raise ValueError(f"an image needs a height and a width, but the shape is {x.shape}")
-    size, widths = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
-    steps = size if stride is None else pair(stride, "stride")
-    border = []
-    for n, span, step, width in zip(
-        x.shape[-2:], _spans(size, dilation), steps, widths, strict=True
-    ):
-        if 2 * width > span:
-            raise ValueError(f"padding {padding} is more than half of kernel size {kernel_size}")
-        # `ceil_mode` adds a last, partial window, provided that it starts inside the image.
-        overhang = (span - n - 2 * width) % step if ceil_mode else 0
-        border.append((width, width + overhang if width + overhang < span else width))
-    return _padded_windows(x, size, steps, dilation, border, fill)
+        `padding` is a width, "valid" or "same". One image may come without its batch axis. With
+        `groups`, the channels are cut into so many parts, each with its share of the kernels.
+        """
+        images, kernels = lifted(self, self, weight)
+        if (
+            kernels.ndim != 4
+            or images.ndim not in (3, 4)
+            or images.shape[-3] != kernels.shape[1] * groups
+            or kernels.shape[0] % groups
+        ):
+            raise ValueError(
+                "conv2d takes images (batch, channels, height, width) and kernels (out, channels, "
+                f"height, width) with the same channels, not {images.shape} and {kernels.shape}"
+                + f" in {groups} groups"
+                * (groups != 1)
+            )
+        batch, (outputs, channels, height, width) = images.shape[:-3], kernels.shape
+        border = conv_border(padding, (height, width), stride, dilation)
+        if groups > 1:
+            images = images.reshape(*batch, groups, channels, *images.shape[-2:])
+            kernels = kernels.reshape(groups, outputs // groups, channels, height, width)
+        windows = images._padded_windows((height, width), stride, dilation, border, 0)
+        n, g = "n" * len(batch), "g" * (groups > 1)
+        subscripts = f"{n}{g}chwij", f"{g}ocij", f"{n}{g}ohw"
+        out = self._apply(EINSUM, windows, kernels, subscripts=subscripts)
+        if groups > 1:
+            out = out.reshape(*batch, outputs, *out.shape[-2:])
+        if bias is None:
+            return out
+        out, offsets = lifted(self, out, bias)
+        if offsets.shape != (outputs,):
+            raise ValueError(f"the bias has shape {offsets.shape}; expected {(outputs,)}")
+        return out + offsets.reshape(outputs, 1, 1)
 
+    def _pools(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+        fill: float,
+    ) -> Self:
+        if self.ndim < 2:
+            raise ValueError(f"an image needs a height and a width, not shape {self.shape}")
+        size, widths = pair(kernel_size, "kernel_size"), pair(padding, "padding", least=0)
+        steps = size if stride is None else pair(stride, "stride")
+        border = []
+        for n, span, step, width in zip(
+            self.shape[-2:], _spans(size, dilation), steps, widths, strict=True
+        ):
+            if 2 * width > span:
+                raise ValueError(f"padding {padding} is over half of kernel size {kernel_size}")
+            # `ceil_mode` adds a last, partial window, provided that it starts inside the image.
+            overhang = (span - n - 2 * width) % step if ceil_mode else 0
+            border.append((width, width + overhang if width + overhang < span else width))
+        return self._floats()._padded_windows(size, steps, dilation, border, fill)
 
-@offer()
-def max_pool2d(
-    x: Any,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-) -> Value:
-    """The largest element of each window over the last two axes; ties share the gradient."""
-    windows = _pools(as_floats(x), kernel_size, stride, padding, dilation, ceil_mode, -np.inf)
-    return windows.max((-2, -1))
+    def max_pool2d(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+    ) -> Self:
+        """The largest of each window over the last two axes; ties share the gradient."""
+        windows = self._pools(kernel_size, stride, padding, dilation, ceil_mode, -np.inf)
+        return windows.max((-2, -1))
 
-
-@offer()
-def avg_pool2d(
-    x: Any,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Value:
-    """The mean of each window over the last two axes; by default padding counts as zeros."""
-    images = as_floats(x)
-    windows = _pools(images, kernel_size, stride, padding, 1, ceil_mode, 0)
-    if count_include_pad and not ceil_mode:
-        return windows.mean((-2, -1))
-    steps = pair(kernel_size if stride is None else stride, "stride")
-    counts = []
-    for axis, width in enumerate(pair(padding, "padding", least=0)):
-        starts = np.arange(windows.shape[axis - 4]) * steps[axis] - width
-        margin = width if count_include_pad else 0
-        counted = -margin, images.shape[axis - 2] + margin
-        counts.append((starts + windows.shape[axis - 2]).clip(*counted) - starts.clip(*counted))
-    return apply(DIVIDE, windows.sum((-2, -1)), np.outer(*counts))
+    def avg_pool2d(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> Self:
+        """The mean of each window over the last two axes; padding counts as zeros by default."""
+        windows = self._pools(kernel_size, stride, padding, 1, ceil_mode, 0)
+        if count_include_pad and not ceil_mode:
+            return windows.mean((-2, -1))
+        steps = pair(kernel_size if stride is None else stride, "stride")
+        counts = []
+        for axis, width in enumerate(pair(padding, "padding", least=0)):
+            starts = np.arange(windows.shape[axis - 4]) * steps[axis] - width
+            margin = width if count_include_pad else 0
+            counted = -margin, self.shape[axis - 2] + margin
+            counts.append((starts + windows.shape[axis - 2]).clip(*counted) - starts.clip(*counted))
+        return self._apply(DIVIDE, windows.sum((-2, -1)), np.outer(*counts))

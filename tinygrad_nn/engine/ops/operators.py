@@ -5,73 +5,38 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..dispatch import NUMPY, offer
-from ..op import Op, Rule, define
-from ..value import NO_PARAMS, Value, apply, constant, record
+from ..constants import AnyNode
+from ..op import ADD, MULTIPLY, Node, Op, Rule, define
 
 
-def bind(op: Op, dunder: str, *numpy: Any) -> Op:
-    """Make a two-input operation the operator `dunder`, on either side, and NumPy's `numpy`."""
-    forward = op.forward
-
-    def method(a: Value, b: Any) -> Value:
-        # `apply`, cut short for floats: small networks spend their time in calls like this.
-        if (x := a._array) is not None and (a._tracked or x.dtype.kind == "f"):
-            if b.__class__ is float:
-                b = constant(x.dtype.type(b))
-            if (
-                b.__class__ is Value
-                and (y := b._array) is not None
-                and (b._tracked or y.dtype.kind == "f")
-            ):
-                return record(
-                    op, (a, b), (x, y), NO_PARAMS, forward(x, y), a._tracked or b._tracked
-                )
-        return apply(op, a, b)
-
-    setattr(Value, f"__{dunder}__", method)
-    if op.rules or dunder in ("and", "or", "xor"):  # Python mirrors comparisons itself
-        setattr(Value, f"__r{dunder}__", lambda b, a: apply(op, a, b))
-    NUMPY.update(dict.fromkeys(numpy, lambda a, b: apply(op, a, b)))
-    return op
+def _operator(name: str, forward: Any, symbol: str, *rules: Rule, **traits: Any) -> Op:
+    """`name` is NumPy's. Python's operators are many times faster than its ufuncs on scalars."""
+    return define(name, "elementwise", forward, rules, symbol=symbol, **traits)
 
 
-def _operator(ufunc: np.ufunc, dunder: str, symbol: str, *rules: Rule, **traits: Any) -> Op:
-    # Python's operators are many times faster than ufuncs on NumPy scalars.
-    forward: Callable[..., Any] = getattr(operator, f"__{dunder}__")
-    op = define(ufunc.__name__, "elementwise", forward, rules, symbol=symbol, **traits)
-    return bind(op, dunder, ufunc)
-
-
-ADD = _operator(np.add, "add", "+", lambda g, out, a, b: g, lambda g, out, a, b: g)
-SUBTRACT = _operator(np.subtract, "sub", "-", lambda g, out, a, b: g, lambda g, out, a, b: -g)
-MULTIPLY = _operator(
-    np.multiply, "mul", "*", lambda g, out, a, b: g * b, lambda g, out, a, b: g * a
+SUBTRACT = _operator(
+    "subtract", operator.sub, "-", lambda g, out, a, b: g, lambda g, out, a, b: -g, linear=True
 )
 DIVIDE = _operator(
-    np.divide,
-    "truediv",
+    "divide",
+    operator.truediv,
     "/",
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -g * out / b,
     singular=True,
 )
-NEGATIVE = define("negative", "elementwise", operator.neg, (lambda g, out, x: -g,), symbol="-")
-
+NEGATIVE = _operator("negative", operator.neg, "-", lambda g, out, x: -g, linear=True)
 # At x = 0 both rules would give 0 · ∞ where the true derivative is 0.
-POWER = define(
+POWER = _operator(
     "power",
-    "elementwise",
     operator.pow,
-    (
-        lambda g, out, x, k: g * k * x ** np.where((k == 0) & (x == 0), 1, k - 1),
-        lambda g, out, x, k: g * out * np.log(np.where(x == 0, 1, x)),
-    ),
-    symbol="**",
+    "**",
+    lambda g, out, x, k: g * k * x ** np.where((k == 0) & (x == 0), 1, k - 1),
+    lambda g, out, x, k: g * out * np.log(np.where(x == 0, 1, x)),
     singular=True,
 )
 
@@ -82,72 +47,72 @@ def _whole_power_rule(g: Any, out: Any, x: Any, exponent: int) -> Any:
     return g * float(exponent) * (x if exponent == 2 else x ** (exponent - 1))
 
 
-WHOLE_POWER = define(
+WHOLE_POWER = _operator(
     "whole_power",
-    "elementwise",
     lambda x, exponent: x * x if exponent == 2 else x**exponent,
-    (_whole_power_rule,),
-    symbol="**",
+    "**",
+    _whole_power_rule,
+    title="power",
 )
 
-LESS = _operator(np.less, "lt", "<")
-LESS_EQUAL = _operator(np.less_equal, "le", "<=")
-GREATER = _operator(np.greater, "gt", ">")
-GREATER_EQUAL = _operator(np.greater_equal, "ge", ">=")
-EQUAL = _operator(np.equal, "eq", "==")
-NOT_EQUAL = _operator(np.not_equal, "ne", "!=")
-AND = _operator(np.bitwise_and, "and", "&")
-OR = _operator(np.bitwise_or, "or", "|")
-XOR = _operator(np.bitwise_xor, "xor", "^")
-INVERT = define("invert", "elementwise", operator.invert, symbol="~")
+LESS = _operator("less", operator.lt, "<")
+LESS_EQUAL = _operator("less_equal", operator.le, "<=")
+GREATER = _operator("greater", operator.gt, ">")
+GREATER_EQUAL = _operator("greater_equal", operator.ge, ">=")
+EQUAL = _operator("equal", operator.eq, "==")
+NOT_EQUAL = _operator("not_equal", operator.ne, "!=")
+AND = _operator("bitwise_and", operator.and_, "&")
+OR = _operator("bitwise_or", operator.or_, "|")
+XOR = _operator("bitwise_xor", operator.xor, "^")
+INVERT = _operator("invert", operator.invert, "~")
 
 
-@offer(np.power, method=False)
-def power(x: Any, exponent: Any) -> Value:
-    """`x ** exponent`."""
-    small_whole = isinstance(exponent, (int, float)) and exponent in range(9)
-    if small_whole and isinstance(x, Value) and x.dtype.kind == "f":
-        return apply(WHOLE_POWER, x, exponent=int(exponent))
-    return apply(POWER, x, exponent)
+def on_the_left(op: Op) -> Callable[[AnyNode, Any], AnyNode]:
+    return lambda self, other: self._apply(op, self, other)
 
 
-def _equality(op: Op) -> Callable[[Value, Any], Any]:
+def on_the_right(op: Op) -> Callable[[AnyNode, Any], AnyNode]:
+    return lambda self, other: self._apply(op, other, self)
+
+
+def _is_numeric(other: Any) -> bool:
     """Like any Python object, a Value is simply unequal to None, to text and so on."""
-
-    def method(a: Value, b: Any) -> Any:
-        numeric = isinstance(b, numbers.Number | list | tuple | range) or hasattr(b, "__array__")
-        return apply(op, a, b) if numeric else NotImplemented
-
-    return method
+    return isinstance(other, numbers.Number | list | tuple | range) or hasattr(other, "__array__")
 
 
-def _truth(x: Any) -> Any:
-    return np.not_equal(x, 0)
+class Operators(Node):
+    __slots__ = ()
+    __hash__ = object.__hash__
 
+    __radd__, __rmul__ = on_the_right(ADD), on_the_right(MULTIPLY)
+    __sub__, __rsub__ = on_the_left(SUBTRACT), on_the_right(SUBTRACT)
+    __truediv__, __rtruediv__ = on_the_left(DIVIDE), on_the_right(DIVIDE)
+    __and__, __rand__ = on_the_left(AND), on_the_right(AND)
+    __or__, __ror__ = on_the_left(OR), on_the_right(OR)
+    __xor__, __rxor__ = on_the_left(XOR), on_the_right(XOR)
+    __lt__, __le__ = on_the_left(LESS), on_the_left(LESS_EQUAL)
+    __gt__, __ge__ = on_the_left(GREATER), on_the_left(GREATER_EQUAL)
+    __rpow__ = on_the_right(POWER)
 
-_OTHER_OPERATORS: dict[str, Callable[..., Value]] = {
-    "__eq__": _equality(EQUAL),
-    "__ne__": _equality(NOT_EQUAL),
-    "__pow__": power,
-    "__rpow__": lambda exponent, x: power(x, exponent),
-    "__neg__": lambda x: apply(NEGATIVE, x),
-    "__pos__": lambda x: x,
-    "__invert__": lambda x: apply(INVERT, x),
-}
-for _name, _method in _OTHER_OPERATORS.items():
-    setattr(Value, _name, _method)
+    def __eq__(self, other: object) -> Self:  # type: ignore[override]
+        return self._apply(EQUAL, self, other) if _is_numeric(other) else NotImplemented
 
-NUMPY.update(
-    {
-        np.negative: operator.neg,
-        np.positive: operator.pos,
-        np.invert: operator.invert,
-        np.reciprocal: lambda x: 1 / x,
-        np.logical_and: lambda a, b: _truth(a) & _truth(b),
-        np.logical_or: lambda a, b: _truth(a) | _truth(b),
-        np.logical_not: lambda x: x == 0,
-        np.isnan: lambda x: x != x,
-        np.isinf: lambda x: abs(x) == np.inf,
-        np.isfinite: lambda x: abs(x) < np.inf,
-    }
-)
+    def __ne__(self, other: object) -> Self:  # type: ignore[override]
+        return self._apply(NOT_EQUAL, self, other) if _is_numeric(other) else NotImplemented
+
+    def __neg__(self) -> Self:
+        return self._apply(NEGATIVE, self)
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __invert__(self) -> Self:
+        return self._apply(INVERT, self)
+
+    def power(self, exponent: Any) -> Self:
+        """`x ** exponent`."""
+        if isinstance(exponent, (int, float)) and exponent in range(9) and self.dtype.kind == "f":
+            return self._apply(WHOLE_POWER, self, exponent=int(exponent))
+        return self._apply(POWER, self, exponent)
+
+    __pow__ = power

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import string
-from collections import Counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..dispatch import offer
-from ..op import define
-from ..operands import as_values
-from ..value import Value, apply, compute, peek
-from .operators import MULTIPLY, bind
+from ..constants import lifted
+from ..op import Node, Op, define
+from .operators import on_the_left, on_the_right
+from .reductions import Reductions
 
 LETTERS = string.ascii_letters
 
@@ -28,7 +26,7 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 def _times(a: Any, b: Any) -> Any:
-    return a @ b if isinstance(a, Value) else _matmul(a, b)
+    return a @ b if isinstance(a, Node) else _matmul(a, b)
 
 
 def _left_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
@@ -48,7 +46,7 @@ def _right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
         return g * a if b.ndim == 1 else a[:, None] * (g if b.ndim == 2 else g[..., None, :])
     if b.ndim <= 2:  # one product over all rows, not one for each batch and then a sum
         rows, column = LETTERS[2 : a.ndim + 1], "b" * (b.ndim - 1)
-        return compute(EINSUM, a, g, subscripts=(rows + "a", rows + column, "a" + column))
+        return EINSUM(a, g, subscripts=(rows + "a", rows + column, "a" + column))
     return _times(a.swapaxes(-1, -2), g)
 
 
@@ -58,18 +56,16 @@ def _einsum(a: Any, b: Any, subscripts: tuple[str, str, str]) -> Any:
 
 def _einsum_rule(g: Any, other: Any, subscripts: tuple[str, str, str], position: int) -> Any:
     spec = subscripts[2], subscripts[1 - position], subscripts[position]
-    return compute(EINSUM, g, other, subscripts=spec)
+    return EINSUM(g, other, subscripts=spec)
 
 
 def _solve_right_rule(g: Any, out: Any, a: Any, b: Any) -> Any:
-    return compute(SOLVE, a.swapaxes(-1, -2), g)
+    return SOLVE(a.swapaxes(-1, -2), g)
 
 
-MATMUL = bind(
-    define("matmul", "product", _matmul, (_left_rule, _right_rule), symbol="@"), "matmul", np.matmul
-)
+MATMUL = define("matmul", "product", _matmul, (_left_rule, _right_rule), symbol="@")
 # `subscripts` is (a's, b's, the result's). Each letter is in two or three of them, once each.
-EINSUM = define(
+EINSUM: Op = define(
     "einsum",
     "product",
     _einsum,
@@ -78,7 +74,7 @@ EINSUM = define(
         lambda g, out, a, b, subscripts: _einsum_rule(g, a, subscripts, 1),
     ),
 )
-SOLVE = define(
+SOLVE: Op = define(
     "solve",
     "opaque",
     np.linalg.solve,
@@ -89,89 +85,32 @@ SOLVE = define(
 )
 
 
-@offer()
-def matmul(a: Any, b: Any) -> Value:
-    """`a @ b`, for vectors, matrices and batches of matrices."""
-    return apply(MATMUL, a, b)
+class Products(Reductions):
+    __slots__ = ()
 
+    __matmul__, __rmatmul__ = on_the_left(MATMUL), on_the_right(MATMUL)
 
-@offer(np.dot)
-def dot(a: Any, b: Any) -> Value:
-    """The sum over the last axis of `a` and the second-last, or only, axis of `b`."""
-    a, b = as_values(a, b)
-    if a.ndim == 0 or b.ndim == 0:
-        return apply(MULTIPLY, a, b)
-    if b.ndim <= 2:
-        return matmul(a, b)
-    left, right = LETTERS[2 : a.ndim + 1], LETTERS[a.ndim + 1 : a.ndim + b.ndim - 1]
-    return einsum(f"{left}a,{right}ab->{left}{right}b", a, b)
+    def matmul(self, other: Any) -> Self:
+        """`a @ b`, for vectors, matrices and batches of matrices."""
+        return self._apply(MATMUL, self, other)
 
+    def dot(self, other: Any) -> Self:
+        """The sum over the last axis of `a` and the second-last, or only, axis of `b`."""
+        a, b = lifted(self, self, other)
+        if a.ndim == 0 or b.ndim == 0:
+            return a * b
+        if b.ndim <= 2:
+            return a @ b
+        if a.shape[-1] != b.shape[-2]:
+            raise ValueError(f"dot cannot multiply shapes {a.shape} and {b.shape}")
+        left, right = LETTERS[2 : a.ndim + 1], LETTERS[a.ndim + 1 : a.ndim + b.ndim - 1]
+        return a._apply(EINSUM, a, b, subscripts=(f"{left}a", f"{right}ab", f"{left}{right}b"))
 
-@offer(np.outer)
-def outer(a: Any, b: Any) -> Value:
-    """Every element of `a` times every element of `b`, as a matrix."""
-    left, right = as_values(a, b)
-    return left.reshape(left.size, 1) * right.ravel()
+    def outer(self, other: Any) -> Self:
+        """Every element of `a` times every element of `b`, as a matrix."""
+        return self.reshape(self.size, 1) * lifted(self, self, other)[1].ravel()
 
-
-@offer(np.linalg.solve, method=False)
-def solve(a: Any, b: Any) -> Value:
-    """The `x` of `a @ x = b`."""
-    a, b = as_values(a, b)
-    return apply(SOLVE, a, b[:, None])[..., 0] if b.ndim == 1 else apply(SOLVE, a, b)
-
-
-@offer(np.einsum, method=False)
-def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Value:
-    """Einstein summation, as NumPy's, two operands at a time in a cheap order."""
-    if not isinstance(subscripts, str):
-        raise TypeError("einsum takes its subscripts as a string, such as 'ij,jk->ik'")
-    values = as_values(*operands)
-    path = np.einsum_path(subscripts, *map(peek, values), optimize="greedy")[0][1:]  # also checks
-    terms, result = _spell_out(subscripts.replace(" ", ""), values)
-    sizes: dict[str, int] = {}
-    for term, value in zip(terms, values, strict=True):
-        sizes |= {c: n for c, n in zip(term, value.shape, strict=True) if n != 1 or c not in sizes}
-    pending = [_distinct_axes(t, v, sizes) for t, v in zip(terms, values, strict=True)]
-    for group in path:
-        term, value = pending.pop(max(group))
-        others = [pending.pop(i) for i in sorted(group, reverse=True)[1:]]
-        while others:
-            first, left = others.pop()
-            needed = result + "".join(t for t, _ in pending + others)
-            first, left = _sum_unneeded(first, left, needed + term)
-            term, value = _sum_unneeded(term, value, needed + first)
-            joint = "".join(c for c in dict.fromkeys(needed) if c in first + term)
-            term, value = joint, apply(EINSUM, left, value, subscripts=(first, term, joint))
-        pending.append((term, value))
-    term, value = _sum_unneeded(*pending[0], result)
-    return value if term == result else value.transpose([term.index(c) for c in result])
-
-
-def _spell_out(subscripts: str, values: list[Value]) -> tuple[list[str], str]:
-    """The operands' and the result's letters, with "..." and an implicit result written out."""
-    inputs, arrow, result = subscripts.partition("->")
-    terms = inputs.split(",")
-    hidden = [v.ndim - len(t.replace("...", "")) for t, v in zip(terms, values, strict=True)]
-    spare = "".join(c for c in LETTERS if c not in subscripts)[: max(hidden)]
-    if not arrow:
-        once = [c for c, n in Counter(inputs).items() if n == 1 and c in LETTERS]
-        result = "..." + "".join(sorted(once))
-    terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)]
-    return terms, result.replace("...", spare)
-
-
-def _distinct_axes(term: str, value: Value, sizes: dict[str, int]) -> tuple[str, Value]:
-    """An operand at full size, with the diagonal taken where a letter repeats."""
-    if value.shape != (shape := tuple(sizes[c] for c in term)):
-        value = value.broadcast_to(shape)
-    distinct = "".join(dict.fromkeys(term))
-    if distinct != term:
-        grid = np.indices([sizes[c] for c in distinct], sparse=True)
-        value = value[tuple(grid[distinct.index(c)] for c in term)]
-    return distinct, value
-
-
-def _sum_unneeded(term: str, value: Value, needed: str) -> tuple[str, Value]:
-    axes = [i for i, c in enumerate(term) if c not in needed]
-    return "".join(c for c in term if c in needed), value.sum(axes) if axes else value
+    def solve(self, right: Any) -> Self:
+        """The `x` of `a @ x = b`."""
+        a, b = lifted(self, self, right)
+        return a._apply(SOLVE, a, b[:, None])[..., 0] if b.ndim == 1 else a._apply(SOLVE, a, b)

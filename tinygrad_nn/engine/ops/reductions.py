@@ -2,45 +2,22 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..dispatch import offer, refuse_out
-from ..op import Op, Rule, define
-from ..operands import as_floats
-from ..value import Value, apply, as_value, compute
-from .elementwise import astype, where
-from .shape import BROADCAST, concatenate
+from ..context import thread
+from ..op import Node, Op, Rule, define
+from .elementwise import refuse_out
+from .indexing import Indexing
+from .shape import BROADCAST, CONCATENATE
 
 Axis = int | Sequence[int] | None
 Axes = tuple[int, ...]
-
-
-def _axes(x: Value, axis: Axis) -> Axes:
-    if axis is None or (x.ndim == 0 and axis in (0, -1)):
-        return tuple(range(len(x.shape)))
-    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
-
-
-def _reduce(op: Op, x: Any, axis: Axis, keepdims: bool) -> Value:
-    x = as_value(x)
-    return apply(op, x, axis=_axes(x, axis), keepdims=bool(keepdims))
-
-
-def _operand(x: Any, dtype: DTypeLike | None, out: None) -> Value:
-    """`x` as NumPy's `dtype` and `out` arguments have it."""
-    refuse_out(out)
-    return as_value(x) if dtype is None else astype(x, dtype)
-
-
-def _count(x: Value, axis: Axis) -> int:
-    return math.prod(x.shape[i] for i in _axes(x, axis))
 
 
 def with_axes_kept(reduced: Any, x: Any, axis: Axes) -> Any:
@@ -50,46 +27,42 @@ def with_axes_kept(reduced: Any, x: Any, axis: Axes) -> Any:
     return reduced.reshape(tuple(1 if i in axis else n for i, n in enumerate(x.shape)))
 
 
-def _reduction(name: str, forward: Callable[..., Any], rule: Rule) -> Op:
+def _reduction(name: str, forward: Callable[..., Any], rule: Rule, **traits: Any) -> Op:
     """`rule(g, out, x, axis)` gets `g` and `out` with the reduced axes kept."""
 
-    def kept_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    def kept_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool = True) -> Any:
         return rule(with_axes_kept(g, x, axis), with_axes_kept(out, x, axis), x, axis)
 
-    return define(
-        name,
-        "reduction",
-        forward,
-        (kept_rule,),
-        selects=name in ("max", "min"),
-        singular=name == "logsumexp",
-    )
+    return define(name, "reduction", forward, (kept_rule,), **traits)
+
+
+def _total(x: Any, axis: Axes) -> Any:
+    return x.sum(axis=axis, keepdims=True)
 
 
 def _extreme_rule(g: Any, out: Any, x: Any, axis: Axes) -> Any:
     winners = x == out
-    ties = winners.astype(x.dtype).sum(axis=axis, keepdims=True)
-    return np.where(winners, g / ties, 0)
+    return np.where(winners, g / _total(winners.astype(x.dtype), axis), 0)
+
+
+def _top(x: Any, axis: Axes) -> Any:
+    return np.maximum.reduce(x, axis=axis, keepdims=True, initial=-np.inf)
 
 
 def _logsumexp(x: Any, axis: Axes, keepdims: Any) -> Any:
-    top = np.maximum.reduce(x, axis=axis, keepdims=True, initial=-np.inf)
+    top = _top(x, axis)
     top = np.where(np.abs(top) < np.inf, top, 0)
-    total = np.add.reduce(np.exp(x - top), axis=axis, keepdims=keepdims)
-    return np.log(total) + top.reshape(total.shape)
-
-
-def _below_top(x: Any, axis: Axes) -> Any:
-    return x - np.maximum.reduce(x, axis=axis, keepdims=True, initial=-np.inf)
+    kept = np.log(np.add.reduce(np.exp(x - top), axis=axis, keepdims=True)) + top
+    return np.add.reduce(kept, axis=axis, keepdims=keepdims)  # which only drops the axes
 
 
 def _softmax(x: Any, axis: Axes) -> Any:
-    grown = np.exp(_below_top(x, axis))
+    grown = np.exp(x - _top(x, axis))
     return grown / np.add.reduce(grown, axis=axis, keepdims=True)
 
 
 def _log_softmax(x: Any, axis: Axes) -> Any:
-    shifted = _below_top(x, axis)
+    shifted = x - _top(x, axis)
     return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
 
 
@@ -97,206 +70,204 @@ def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     if isinstance(g, np.generic) and x.size < 4096:  # every loss; quicker to use than a view
         (spread := np.empty(x.shape, g.dtype)).fill(g)
         return spread
-    return compute(BROADCAST, with_axes_kept(g, x, axis), shape=x.shape)
+    return BROADCAST(with_axes_kept(g, x, axis), shape=x.shape)
 
 
-SUM = define("sum", "reduction", np.add.reduce, (_sum_rule,))
-MAX = _reduction("max", np.maximum.reduce, _extreme_rule)
-MIN = _reduction("min", np.minimum.reduce, _extreme_rule)
+def _norm_rule(g: Any, out: Any, x: Any, axis: Axes) -> Any:
+    if isinstance(x, Node) and thread.context.recording:  # it may be differentiated again
+        x = CORNER(x, out == 0)
+    return g * x / np.where(out == 0, 1, out)
+
+
+# `x` itself, with no derivative at a corner. A norm's gradient at the origin is 0 by convention,
+# and the derivative of that 0 would be a wrong second derivative.
+CORNER = define(
+    "corner",
+    "elementwise",
+    lambda x, at: x,
+    (lambda g, out, x, at: np.where(at, np.nan, g),),
+    title="identity",
+    linear=True,
+)
+SUM = define("sum", "reduction", np.add.reduce, (_sum_rule,), linear=True)
+MAX = _reduction("max", np.maximum.reduce, _extreme_rule, selects=True, piecewise=True)
+MIN = _reduction("min", np.minimum.reduce, _extreme_rule, selects=True, piecewise=True)
 LOGSUMEXP = _reduction(
-    "logsumexp", _logsumexp, lambda g, out, x, axis: g * compute(SOFTMAX, x, axis=axis)
+    "logsumexp", _logsumexp, lambda g, out, x, axis: g * SOFTMAX(x, axis=axis), singular=True
 )
 NORM = _reduction(
     "norm",
     lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis=axis, keepdims=keepdims)),
-    lambda g, out, x, axis: g * x / np.where(out == 0, 1, out),
+    _norm_rule,
 )
-SOFTMAX: Op = define(
-    "softmax",
-    "reduction",
-    _softmax,
-    (lambda g, out, x, axis: out * (g - (g * out).sum(axis=axis, keepdims=True)),),
+SOFTMAX: Op = _reduction(
+    "softmax", _softmax, lambda g, out, x, axis: out * (g - _total(g * out, axis))
 )
-LOG_SOFTMAX = define(
+LOG_SOFTMAX = _reduction(
     "log_softmax",
-    "reduction",
     _log_softmax,
-    (lambda g, out, x, axis: g - np.exp(out) * g.sum(axis=axis, keepdims=True),),
+    lambda g, out, x, axis: g - np.exp(out) * _total(g, axis),
+    passes_masks=True,
 )
-CUMSUM = define(
+CUMSUM = _reduction(
     "cumsum",
-    "opaque",
-    np.cumsum,
-    (lambda g, out, x, axis: np.flip(np.cumsum(np.flip(g, axis), axis), axis),),
+    lambda x, axis: np.cumsum(x, *axis),
+    lambda g, out, x, axis: np.flip(np.cumsum(np.flip(g, axis), *axis), axis),
+    linear=True,
 )
-ARGMAX = define("argmax", "opaque", np.argmax)
-ARGMIN = define("argmin", "opaque", np.argmin)
+ARGMAX = define(
+    "argmax", "reduction", lambda x, axis, keepdims: np.argmax(x, *axis, keepdims=keepdims)
+)
+ARGMIN = define(
+    "argmin", "reduction", lambda x, axis, keepdims: np.argmin(x, *axis, keepdims=keepdims)
+)
 
 
-@offer(np.sum)
-def sum(
-    x: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-) -> Value:
-    """The sum over `axis`, or over everything."""
-    return _reduce(SUM, x if dtype is out is None else _operand(x, dtype, out), axis, keepdims)
+class Reductions(Indexing):
+    __slots__ = ()
 
+    def _axes(self, axis: Axis) -> Axes:
+        if axis is None or (self.ndim == 0 and axis in (0, -1)):
+            return tuple(range(len(self.shape)))
+        return tuple(sorted(normalize_axis_tuple(axis, self.ndim)))
 
-@offer(np.mean)
-def mean(
-    x: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-) -> Value:
-    """The mean over `axis`, or over everything."""
-    x = as_floats(_operand(x, dtype, out))
-    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+    def _count(self, axis: Axis) -> int:
+        return math.prod(self.shape[i] for i in self._axes(axis))
 
+    def _reduce(self, op: Op, axis: Axis, keepdims: bool) -> Self:
+        return self._apply(op, self, axis=self._axes(axis), keepdims=bool(keepdims))
 
-@offer(np.max, np.amax)
-def max(x: Any, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
-    """The largest element; ties share the gradient equally."""
-    return _reduce(MAX, _operand(x, None, out), axis, keepdims)
+    def _operand(self, dtype: DTypeLike | None, out: None) -> Self:
+        """`x` as NumPy's `dtype` and `out` arguments have it."""
+        refuse_out(out)
+        return self if dtype is None else self.astype(dtype)
 
+    def sum(
+        self, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Self:
+        """The sum over `axis`, or over everything."""
+        x = self if dtype is out is None else self._operand(dtype, out)
+        return x._reduce(SUM, axis, keepdims)
 
-@offer(np.min, np.amin)
-def min(x: Any, axis: Axis = None, out: None = None, keepdims: bool = False) -> Value:
-    """The smallest element; ties share the gradient equally."""
-    return _reduce(MIN, _operand(x, None, out), axis, keepdims)
+    def mean(
+        self, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Self:
+        """The mean over `axis`, or over everything."""
+        return self._operand(dtype, out)._floats().sum(axis, keepdims=keepdims) / self._count(axis)
 
+    def max(self, axis: Axis = None, out: None = None, keepdims: bool = False) -> Self:
+        """The largest element; ties share the gradient equally."""
+        return self._operand(None, out)._reduce(MAX, axis, keepdims)
 
-@offer(np.any)
-def any(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
-    """Whether any element is true."""
-    return sum(as_value(x) != 0, axis, keepdims=keepdims) > 0
+    def min(self, axis: Axis = None, out: None = None, keepdims: bool = False) -> Self:
+        """The smallest element; ties share the gradient equally."""
+        return self._operand(None, out)._reduce(MIN, axis, keepdims)
 
+    def any(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
+        """Whether any element is true."""
+        return self.astype(bool).sum(axis, keepdims=keepdims) > 0
 
-@offer(np.all)
-def all(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
-    """Whether every element is true."""
-    return ~any(as_value(x) == 0, axis, keepdims=keepdims)
+    def all(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
+        """Whether every element is true."""
+        return ~(~self.astype(bool)).any(axis, keepdims=keepdims)
 
+    def prod(
+        self, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Self:
+        """The product, as a tree of multiplications: with no division, zeros are safe."""
+        x, axes = self._operand(dtype, out), self._axes(axis)
+        others = [i for i in range(x.ndim) if i not in axes]
+        factors = x.transpose(*others, *axes).reshape(*(x.shape[i] for i in others), x._count(axes))
+        while (count := factors.shape[-1]) > 1:
+            paired = factors[..., : count // 2] * factors[..., count // 2 : count // 2 * 2]
+            factors = (
+                CONCATENATE(paired, factors[..., -1:], axis=len(others)) if count % 2 else paired
+            )
+        product = factors.sum(-1) if count else factors.sum(-1) + 1
+        return product.expand_dims(axes) if keepdims else product
 
-@offer(np.prod)
-def prod(
-    x: object,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
-) -> Value:
-    """The product, as a tree of multiplications: no division, so zeros are safe at any order."""
-    x = _operand(x, dtype, out)
-    axes = _axes(x, axis)
-    others = [i for i in range(x.ndim) if i not in axes]
-    shape = [x.shape[i] for i in others]
-    factors = x.transpose(*axes, *others).reshape(_count(x, axes), *shape)
-    while len(factors) > 1:
-        half, odd = divmod(len(factors), 2)
-        paired = factors[:half] * factors[half : 2 * half]
-        factors = concatenate([paired, factors[-1:]]) if odd else paired
-    product = factors.sum(0) if len(factors) else factors.sum(0) + 1
-    return product.expand_dims(axes) if keepdims else product
+    def _deviations(self, axis: Axis, ddof: float) -> tuple[Self, float]:
+        return self - self.mean(axis, keepdims=True), max(self._count(axis) - ddof, 0)
 
+    def var(
+        self,
+        axis: Axis = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float = 0,
+    ) -> Self:
+        """The variance. `correction` is another name for `ddof`."""
+        deviations, freedom = self._operand(dtype, out)._deviations(axis, ddof or correction)
+        return (deviations**2).sum(axis, keepdims=keepdims) / freedom
 
-def _deviations(x: Value, axis: Axis, ddof: float) -> tuple[Value, float]:
-    return x - mean(x, axis, keepdims=True), builtins.max(_count(x, axis) - ddof, 0)
+    def std(
+        self,
+        axis: Axis = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float = 0,
+    ) -> Self:
+        """The standard deviation. Its gradient is 0 where all elements are equal."""
+        deviations, freedom = self._operand(dtype, out)._deviations(axis, ddof or correction)
+        op = NORM if self._count(axis) > 1 else SUM  # one number is 0 throughout, with no corner
+        return deviations._reduce(op, axis, keepdims) / math.sqrt(freedom)
 
+    def norm(self, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Self:
+        """A vector or matrix norm, as `np.linalg.norm`, less those that need singular values."""
+        x, axes = self._floats(), self._axes(axis)
+        if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+            return x._reduce(NORM, axes, keepdims)
+        extreme = MAX if not isinstance(ord, str) and ord > 0 else MIN
+        if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
+            rows, columns = normalize_axis_tuple(axes if axis is None else axis, x.ndim)
+            sums = x.abs().sum(rows if ord in (1, -1) else columns, keepdims=True)
+            return sums._reduce(extreme, axes, keepdims)
+        if len(axes) != 1 or isinstance(ord, str):
+            raise ValueError(f"norm does not support ord={ord!r} over {len(axes)} axes")
+        if ord in (np.inf, -np.inf):
+            return x.abs()._reduce(extreme, axes, keepdims)
+        if ord in (0, 1):
+            return (x.sign() if ord == 0 else x).abs().sum(axes, keepdims=keepdims)
+        total = (x.abs() ** ord).sum(axes, keepdims=keepdims)
+        # As for the 2-norm, the gradient at the origin is 0.
+        return (total == 0).where(total.detach(), total) ** (1 / ord)  # type: ignore[no-any-return]
 
-@offer(np.var)
-def var(
-    x: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Value:
-    """The variance."""
-    deviations, freedom = _deviations(_operand(x, dtype, out), axis, ddof)
-    return sum(deviations**2, axis, keepdims=keepdims) / freedom
+    def logsumexp(self, axis: Axis = None, *, keepdims: bool = False) -> Self:
+        """`log(sum(exp(x)))`, without overflow."""
+        return self._floats()._reduce(LOGSUMEXP, axis, keepdims)
 
+    def softmax(self, axis: Axis = -1) -> Self:
+        """`exp(x)`, scaled to sum to 1 along `axis`."""
+        return self._apply(SOFTMAX, self._floats(), axis=self._axes(axis))
 
-@offer(np.std)
-def std(
-    x: Any,
-    axis: Axis = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Value:
-    """The standard deviation. Its gradient is 0 where all elements are equal."""
-    deviations, freedom = _deviations(_operand(x, dtype, out), axis, ddof)
-    return _reduce(NORM, deviations, axis, keepdims) / math.sqrt(freedom)
+    def log_softmax(self, axis: Axis = -1) -> Self:
+        """`log(softmax(x))`, without underflow."""
+        return self._apply(LOG_SOFTMAX, self._floats(), axis=self._axes(axis))
 
+    def _along_one(self, op: Op, axis: int | None, **params: Any) -> Self:
+        x = self.ravel() if axis is None or self.ndim == 0 else self
+        return x._apply(op, x, axis=(normalize_axis_index(axis or 0, x.ndim),), **params)
 
-@offer(np.linalg.norm)
-def norm(x: object, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Value:
-    """A vector or matrix norm, as `np.linalg.norm`, less those that need singular values."""
-    x = as_floats(x)
-    axes = _axes(x, axis)
-    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return _reduce(NORM, x, axes, keepdims)
-    extreme = max if not isinstance(ord, str) and ord > 0 else min
-    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
-        rows, columns = normalize_axis_tuple(axes if axis is None else axis, x.ndim)
-        sums = sum(abs(x), rows if ord in (1, -1) else columns, keepdims=True)
-        return extreme(sums, axes, keepdims=keepdims)
-    if len(axes) != 1 or isinstance(ord, str):
-        raise ValueError(f"norm does not support ord={ord!r} over {len(axes)} axes")
-    if ord in (np.inf, -np.inf):
-        return extreme(abs(x), axes, keepdims=keepdims)
-    if ord in (0, 1):
-        return sum(abs(x.sign() if ord == 0 else x), axes, keepdims=keepdims)
-    total = sum(abs(x) ** ord, axes, keepdims=keepdims)
-    # As for the 2-norm, the gradient at the origin is 0.
-    return where(total == 0, total.detach(), total) ** (1 / ord)  # type: ignore[no-any-return]
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Self:
+        """Running sums along `axis`, or through the flattened array."""
+        return self._operand(dtype, out)._along_one(CUMSUM, axis)
 
+    def _position(self, op: Op, axis: int | None, keepdims: bool) -> Self:
+        if axis is not None and self.ndim:
+            return self._along_one(op, axis, keepdims=bool(keepdims))
+        position = self._along_one(op, None, keepdims=False)
+        return position.reshape((1,) * self.ndim) if keepdims else position
 
-@offer()
-def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
-    """`log(sum(exp(x)))`, without overflow."""
-    return _reduce(LOGSUMEXP, as_floats(x), axis, keepdims)
+    def argmax(self, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Self:
+        """The position of the first largest element, as integers."""
+        return self._operand(None, out)._position(ARGMAX, axis, keepdims)
 
-
-@offer()
-def softmax(x: Any, axis: Axis = -1) -> Value:
-    """`exp(x)`, scaled to sum to 1 along `axis`."""
-    x = as_floats(x)
-    return apply(SOFTMAX, x, axis=_axes(x, axis))
-
-
-@offer()
-def log_softmax(x: Any, axis: Axis = -1) -> Value:
-    """`log(softmax(x))`, without underflow."""
-    x = as_floats(x)
-    return apply(LOG_SOFTMAX, x, axis=_axes(x, axis))
-
-
-@offer(np.cumsum)
-def cumsum(
-    x: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
-) -> Value:
-    """Running sums along `axis`, or through the flattened array."""
-    x = _operand(x, dtype, out)
-    if axis is None or x.ndim == 0:
-        x = x.ravel()
-    return apply(CUMSUM, x, axis=normalize_axis_index(axis or 0, x.ndim))
-
-
-@offer(np.argmax)
-def argmax(x: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Value:
-    """The position of the first largest element, as integers."""
-    return apply(ARGMAX, _operand(x, None, out), axis=axis, keepdims=keepdims)
-
-
-@offer(np.argmin)
-def argmin(x: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Value:
-    """The position of the first smallest element, as integers."""
-    return apply(ARGMIN, _operand(x, None, out), axis=axis, keepdims=keepdims)
+    def argmin(self, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Self:
+        """The position of the first smallest element, as integers."""
+        return self._operand(None, out)._position(ARGMIN, axis, keepdims)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ...engine.arrays import FLOAT32, FLOAT64, Array
-from ...engine.context import using
-from ...engine.value import Value, peek
+from ...engine.context import unobserved
+from ...engine.storage import peek
+from ...engine.value import Value
 from ..words import listing
 from .causes import Case, Diagnosis, Finding, Suspicions, ranked
 from .comparison import Comparison, Row
@@ -44,7 +45,7 @@ def check(
 ) -> Comparison:
     if rtol is not None and not 0 <= rtol < math.inf:
         raise ValueError(f"rtol is a share of the gradient's size, from 0 up, not {rtol}")
-    with np.errstate(all="ignore"), using(observer=None):
+    with np.errstate(all="ignore"), unobserved():
         return _Checker(recording, subjects, rtol, suspicions).comparison()
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from ...engine.arrays import FLOAT32, FLOAT64, Array
 from ...engine.backward import ancestors
-from ...engine.value import Value, next_serial, peek
+from ...engine.op import next_serial
+from ...engine.storage import peek
+from ...engine.value import Value
 from ..rehearsal import Rehearsal
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...engine.arrays import FLOAT32, FLOAT64, Array
-from ...engine.backward import Intercept, ancestors, backpropagate
+from ...engine.backward import ancestors, backpropagate
+from ...engine.context import Intercept
 from ...engine.op import Op
 from ...engine.value import Value, constant
 from ..nodes import forward_arrays, is_users

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from ...engine.primitive import UserForward
-from ...engine.value import Value, peek
+from ...engine.storage import peek
+from ...engine.value import Value
 from ..names import given_names
 from ..nodes import forward_arrays, is_users
 from .tape import BackwardTape, Entry, Share, Tape

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.backward import backpropagate
-from ...engine.context import Observer, using
+from ...engine.context import Observer, observing
 from ...engine.op import BUILT_IN, Op
 from ...engine.ops.elementwise import GUARD, IDENTITY, WHERE
-from ...engine.value import Value, constant, peek
+from ...engine.ops.reductions import CORNER
+from ...engine.storage import peek
+from ...engine.value import Value, constant
 
 # Their rules use `where` only to step around a zero, as in x / where(x == 0, 1, x).
 _SIDESTEP_ZERO = BUILT_IN["power"], BUILT_IN["norm"], GUARD
@@ -40,7 +42,7 @@ class Tape(Observer):
         self._refused = False  # once refused, the running rule is working on plain arrays
 
     def run(self, function: Callable[[], Any]) -> Any:
-        with using(recording=True, observer=self, scope=None), np.errstate(all="ignore"):
+        with observing(self, recording=True, scope=None), np.errstate(all="ignore"):
             return function()
 
     def computed(
@@ -94,6 +96,8 @@ class BackwardTape(Tape):
         for value in self._fresh:
             op, inputs, _ = self.entries[value]
             is_precaution = op is GUARD or (op is WHERE and node.op in _SIDESTEP_ZERO)
+            if op is CORNER:
+                self.entries[value] = Entry(IDENTITY, inputs[:1], {})
             if is_precaution and not self.exact:
                 self.entries[value] = Entry(IDENTITY, inputs[-1:], {})
             if not self.keeps_numbers and value.size > 1:

@@ -10,7 +10,7 @@ import graphviz
 import numpy as np
 
 from ...engine.arrays import Array
-from ...engine.value import peek
+from ...engine.storage import peek
 from ...nn import MLP, Module, Perceptron
 from ..words import counted, shape_text
 from . import dot

@@ -14,6 +14,7 @@ from .record import ExportError
 
 _KINDS = {
     **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "sign")},
+    **{"floor": "Floor", "ceil": "Ceil", "rint": "Round"},
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"negative": "Neg", "absolute": "Abs", "maximum": "Max", "minimum": "Min"},
     **{"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"},
@@ -40,6 +41,7 @@ def _arctan(x: Any) -> Any:
 # What ONNX lacks, and what onnxruntime lacks in float64.
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "not_equal": lambda a, b: ~(a == b),
+    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
     "square": lambda x: x * x,
     "expm1": lambda x: np.tanh(x / 2) * (np.exp(x) + 1),
     "log1p": _log1p,

@@ -63,11 +63,12 @@ def _direct(kind: str, n: Node, **attributes: Any) -> Tensor:
     return n.graph.node(kind, *n.operands(), **attributes)
 
 
-def _within(n: Node) -> Tensor:
+def _check(n: Node) -> Tensor:
     """ONNX has no assertions, but its Gather refuses an index past the end."""
-    index: Any = Formula(n.inputs[0].tensor)
-    checked: Any = np.where(index < 0, n["size"], index)
-    return n.graph.node("Gather", n.graph.node("Range", 0, n["size"], 1), checked.tensor)
+    x, holds = (source.tensor for source in n.inputs)
+    zero = n.graph.constant(np.zeros(1, numeric(x.dtype)))
+    zeros = n.graph.node("Gather", zero, n.graph.node("Not", holds).astype(INT))
+    return n.graph.node("Add", x.astype(zero.dtype), zeros)
 
 
 def _reduce(kind: str, n: Node) -> Tensor:
@@ -94,9 +95,7 @@ def _softmax(kind: str, n: Node) -> Tensor:
 
 def _position(kind: str, n: Node) -> Tensor:
     x = n.inputs[0].tensor.astype(numeric(n.inputs[0].dtype))
-    if n["axis"] is not None and n.inputs[0].ndim:
-        return n.graph.node(kind, x, dtype=INT, axis=int(n["axis"]), keepdims=int(n["keepdims"]))
-    return _reshaped(n.graph.node(kind, n.graph.node("Reshape", x, [-1]), dtype=INT), n.shapes)
+    return n.graph.node(kind, x, dtype=INT, axis=n["axis"][0], keepdims=int(n["keepdims"]))
 
 
 def _reshaped(x: Tensor, shapes: Sequence[tuple[int, ...]]) -> Tensor:
@@ -222,7 +221,7 @@ def _einsum(n: Node) -> Tensor:
 _LOWERINGS: dict[str, Callable[[Node], Tensor]] = {
     "sigmoid": partial(_direct, "Sigmoid"),
     "relu": partial(_direct, "Relu"),
-    "within": _within,
+    "check": _check,
     "sum": partial(_reduce, "ReduceSum"),
     "max": _max,
     "min": partial(_reduce, "ReduceMin"),
@@ -230,7 +229,7 @@ _LOWERINGS: dict[str, Callable[[Node], Tensor]] = {
     "norm": partial(_reduce, "ReduceL2"),
     "softmax": partial(_softmax, "Softmax"),
     "log_softmax": partial(_softmax, "LogSoftmax"),
-    "cumsum": lambda n: n.graph.node("CumSum", *n.operands(), n["axis"]),
+    "cumsum": lambda n: n.graph.node("CumSum", *n.operands(), n["axis"][0]),
     "argmax": partial(_position, "ArgMax"),
     "argmin": partial(_position, "ArgMin"),
     "reshape": lambda n: _reshaped(n.inputs[0].tensor, n.shapes),

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...engine.arrays import Array
 from ...engine.callers import user_line
-from ...engine.context import Observer, using
+from ...engine.context import Observer, observing
 from ...engine.op import Op
 from ...engine.random import UNIFORM
-from ...engine.value import Value, as_value, overwrite, peek
+from ...engine.storage import peek
+from ...engine.value import Value, as_value
 from ...nn.module import Module
 
 
@@ -49,7 +50,7 @@ class Recording(Observer):
         self._followed = set(inputs)
         self.steps = [Step(value.shape, value.dtype) for value in inputs]
         dtype = model._float_type()
-        with using(observer=self, recording=False, evaluating=True), np.errstate(all="ignore"):
+        with observing(self, recording=False, evaluating=True), np.errstate(all="ignore"):
             result = model(*(v.astype(dtype) if v.dtype.kind == "f" else v for v in inputs))
             results = map(as_value, result if isinstance(result, tuple | list) else [result])
             self.outputs = [self._place(value, peek(value), "the result") for value in results]
@@ -84,8 +85,7 @@ class Recording(Observer):
         elif self.follows(result):
             raise ExportError(f"ONNX has no counterpart of the operation {op.name!r}, at {line}")
 
-    def assigned(self, leaf: Value, old: Any, source: Value) -> None:
-        overwrite(leaf, old)
+    def assigning(self, leaf: Value, source: Value) -> None:
         name = self._paths.get(leaf, "a Value")
         raise ExportError(f"the model assigns to {name} in eval mode, at {user_line()}")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.arrays import BOOL, INT
 from .functions import FUNCTIONS
-from .fuse import Nest, Term
+from .fuse import Nest, Statement
 from .ir import Builder, Vec
 from .layout import Layout
 from .memory import Address, Position, as_register
@@ -35,8 +35,8 @@ class Point(NamedTuple):
         return self if axis is None else self._replace(at={**self.at, axis: position})
 
 
-class Terms:
-    """`arrays` has the pointer for each slot; a failed index check writes to `failed`."""
+class Evaluator:
+    """`arrays` has the pointer for each slot; a failed check writes to `failed`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Terms:
         small = np.dtype(np.int32)
         return self.builder.constants(range(point.width), small) < left.astype(small)
 
-    def store(self, stores: list[Term], point: Point) -> None:
+    def store(self, stores: list[Statement], point: Point) -> None:
         """All the values come first, as a leaf may be read by one and replaced by another."""
         values = [self.value(term.args[0], point).spread(point.width) for term in stores]
         for term, value in zip(stores, values, strict=True):
@@ -88,7 +88,7 @@ class Terms:
             with self.builder.when((~address.load(point.width, mask).compare("==", value)).any()):
                 address.store(value, mask)
 
-    def _may_spill(self, term: Term, point: Point) -> bool:
+    def _may_spill(self, term: Statement, point: Point) -> bool:
         """Whether lanes past the end would fall in padding. Masked stores are slow to read back."""
         layout = self.layouts[term.slot]
         if (
@@ -101,7 +101,7 @@ class Terms:
         whole = extent == self.nest.shapes[term.slot][layout.minor]
         return whole and -(-extent // point.width) * point.width <= layout.padded
 
-    def _compute(self, term: Term, point: Point) -> Vec:
+    def _compute(self, term: Statement, point: Point) -> Vec:
         varies = point.lane in term.axes
         if term.kind == "literal":
             return self.builder.constant(term.detail, term.dtype)
@@ -115,17 +115,17 @@ class Terms:
         args = [self.value(arg, point) for arg in term.args]
         if term.name == "cast":
             return args[0].astype(term.dtype)
-        if term.name == "within":
-            return self._checked(args[0], term.detail, self.mask(point) if varies else None)
+        if term.name == "check":
+            self._check(args[1], point)
+            return args[0].spread(max(arg.width for arg in args))
         return FUNCTIONS[term.name].emit(*args)
 
-    def _checked(self, index: Vec, size: int, mask: Vec | None) -> Vec:
-        outside = (index < 0) | (index > size - 1)
-        with self.builder.when((outside if mask is None else outside & mask).any()):
+    def _check(self, holds: Vec, point: Point) -> None:
+        mask = self.mask(point) if holds.width > 1 else None
+        with self.builder.when((~holds if mask is None else ~holds & mask).any()):
             self.builder.do(f"store atomic i64 1, ptr {self.failed} monotonic, align 8")
-        return outside.choose(0, index)
 
-    def _address(self, term: Term, point: Point) -> Address:
+    def _address(self, term: Statement, point: Point) -> Address:
         layout = self.layouts[term.slot]
         steps: list[tuple[Position, int]] = []
         picks: list[Vec] = []

@@ -18,7 +18,7 @@ class Target(NamedTuple):
     registers: int
     unrolled: int = 130  # the most instructions to unroll a loop to
 
-    def in_brief(self) -> Target:
+    def for_size(self) -> Target:
         """For a step that seldom runs: less code, which is quicker to compile."""
         return self._replace(registers=16, unrolled=24)
 

@@ -1,7 +1,8 @@
-"""Compiles a trace into one function, `double step(table, rows)`.
+"""Compiles a program into one function, `int64 step(table, rows)`.
 
 `table` holds the addresses of everything that the step touches, and `rows` the batch's row
-numbers. The step returns its result, or NaN if an index check or a call to NumPy failed.
+numbers, if it has any. The step returns 0, or 1 if a check or a call to NumPy failed; it has then
+changed no leaf.
 """
 
 from __future__ import annotations
@@ -9,29 +10,31 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.arrays import INT
+from ..engine.axes import Shape
+from ..engine.program import Program
 from .arrange import Arrangement
 from .fuse import Kernel, fuse
-from .graph import Node, Shape
+from .graph import Expression
 from .ir import Builder, Module
-from .jit import MachineCode, Target, interruptibly_compiled
 from .layout import LINE, Layout, full_width, padded_layout
+from .llvm import MachineCode, Target, interruptibly_compiled
 from .loops import Loops
-from .lower import COLUMN, ROWS, Column, lower
+from .lower import COLUMN, GIVEN, LEAF, ROWS, Column, lower
 from .memory import Address, transpose
 from .schedule import schedule
-from .trace import CONSTANT, LEAF, Trace
 
-# Places in the table. The columns follow, and then the leaves.
-WORK, TEAM, SHARE, CALLBACK, FAILED, ROWS_PLACE, FIRST_COLUMN = 0, 1, 2, 3, 4, 8, 16
+# Places in the table. The columns follow, and then the leaves. `epochs.ll` reads 5 to 7.
+WORK, TEAM, SHARE, CALLBACK, FAILED, CODE, NEXT, LOSS, ROWS_PLACE = range(9)
+FIRST_COLUMN = 16
 
-_CACHED = 64
+_CACHED = 128
 # A kernel of so few cycles is written inline, unless the step is long and would share its code.
 _TINY, _FEW_KERNELS = 100, 64
 _TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
@@ -46,16 +49,18 @@ class Region(NamedTuple):
     layout: Layout
 
 
-class Program(NamedTuple):
-    code: MachineCode
+class Compiled(NamedTuple):
+    machine_code: MachineCode
+    address: int
     work_bytes: int
-    leaves: dict[int, Layout]  # by their place in the trace; those that the step touches
-    constants: dict[int, Region]
-    calls: dict[int, list[Region]]  # by entry: the inputs, then the result
+    leaves: dict[int, Layout]  # by slot, in the order of the table; those that the step touches
+    given: dict[int, Region]  # by slot: where the arguments and constants go
+    outputs: list[Region]
+    calls: dict[int, list[Region]]  # by slot: the inputs, then the result
     shared_cycles: float  # in one step, that several threads could divide
 
 
-_cache: OrderedDict[Any, Program] = OrderedDict()
+_cache: OrderedDict[Any, Compiled] = OrderedDict()
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child could never get a lock that another thread held
     os.register_at_fork(
@@ -65,18 +70,20 @@ if hasattr(os, "register_at_fork"):  # a child could never get a lock that anoth
     )
 
 
-def compile_step(
-    trace: Trace,
+def compiled(
+    program: Program,
     columns: Sequence[Column],
-    leaves: Sequence[Layout | None],
+    leaves: Mapping[int, Layout],
     target: Target,
     exact: bool,
-) -> Program:
-    """The program for a trace's structure. `leaves` has the layouts that are settled already."""
-    key = trace.structure, tuple(columns), tuple(leaves), target, exact
+) -> Compiled:
+    """The code for a program's structure. `leaves` has the layouts that are settled already."""
+    key = program.structure(), tuple(columns), tuple(leaves.items()), target, exact
     with _compiling:
         if key not in _cache:
-            _cache[key] = _Assembler(trace, columns, leaves, target, exact).program()
+            _cache[key] = code = _Assembler(program, columns, leaves, target, exact).finish()
+            # Its own choice of layouts is what the next trace of this step will find settled.
+            _cache[(*key[:2], tuple(sorted({**leaves, **code.leaves}.items())), *key[3:])] = code
             while len(_cache) > _CACHED:
                 _cache.popitem(last=False)
         _cache.move_to_end(key)
@@ -86,15 +93,15 @@ def compile_step(
 class _Assembler:
     def __init__(
         self,
-        trace: Trace,
+        program: Program,
         columns: Sequence[Column],
-        leaves: Sequence[Layout | None],
+        leaves: Mapping[int, Layout],
         target: Target,
         exact: bool,
     ) -> None:
         self._target, self._exact, self._first_leaf = target, exact, FIRST_COLUMN + len(columns)
-        lowered = lower(trace, columns, exact)
-        self._result = lowered.result
+        lowered = lower(program, columns, exact)
+        self._outputs = lowered.outputs
         self._kernels, in_place = schedule(fuse(lowered), lowered.updates)
         fixed = {}
         for node in lowered.graph.nodes:
@@ -102,43 +109,56 @@ class _Assembler:
                 fixed[node] = Layout(columns[node.detail].strides)
             elif node.name == ROWS:
                 fixed[node] = Layout((1,))
-            elif node.name == LEAF and (layout := leaves[node.detail]) is not None:
-                fixed[node] = layout
+            elif node.name == LEAF and node.detail in leaves:
+                fixed[node] = leaves[node.detail]
         self._arrangement = Arrangement(self._kernels, in_place, fixed, target, exact)
 
         self._sharing = self._arrangement.worth_sharing()
         self._module = Module(not exact, 8 * target.width)
         self._nests: dict[Any, str] = {}  # the functions written so far
         self._step = Builder(self._module)
-        self._regions: dict[tuple[Node, Layout], Region] = {}
+        self._regions: dict[tuple[Expression, Layout], Region] = {}
         self._work_bytes = 0
         self._leaves: dict[int, Layout] = {}
+        self._leaf_places: dict[int, int] = {}
         self._calls: dict[int, list[Region]] = {}
         self._shared_cycles = 0.0
 
-    def program(self) -> Program:
-        step = self._step
+    def finish(self) -> Compiled:
+        step, layout = self._step, self._arrangement.layout
         step.do(f"store ptr %rows, ptr {self._place(step, ROWS_PLACE)}")
+        failures_left = sum(kernel.may_fail for kernel in self._kernels)
+        if failures_left:
+            self._failed().store(step.constant(0, INT))
         for kernel in self._kernels:
             if kernel.nest is None:
                 self._call_numpy(kernel)
             else:
                 self._run_nest(kernel)
-        result = Address(step, self._pointer(step, self._result), self._result.dtype, []).load(1)
-        failed = Address(step, self._place(step, FAILED), INT, []).load(1)
-        step.do(f"ret {failed.compare('==', 0).choose(result, np.nan).typed}")
-        constants = {
+            failures_left -= kernel.may_fail
+            if kernel.may_fail and not failures_left:
+                self._leave_if_failed()
+        step.do("ret i64 0")
+        given = {
             node.detail: region
-            for (node, layout), region in self._regions.items()
-            if node.name == CONSTANT and layout == self._arrangement.layout(node)
+            for (node, its_layout), region in self._regions.items()
+            if node.name == GIVEN and its_layout == layout(node)
         }
-        text = self._module.text("double", "step", [_TABLE, ("ptr", "%rows")], step)
+        outputs = [self._region(node, layout(node)) for node in self._outputs]
+        text = self._module.text("i64", "step", [_TABLE, ("ptr", "%rows")], step)
         code = interruptibly_compiled(text, self._target)
-        return Program(
-            code, self._work_bytes, self._leaves, constants, self._calls, self._shared_cycles
-        )
+        places = self._work_bytes, self._leaves, given, outputs, self._calls
+        return Compiled(code, code.address("step"), *places, self._shared_cycles)
 
-    def _region(self, node: Node, layout: Layout) -> Region:
+    def _failed(self) -> Address:
+        return Address(self._step, self._place(self._step, FAILED), INT, [])
+
+    def _leave_if_failed(self) -> None:
+        with self._step.when(self._failed().load(1) > 0):
+            self._step.do("ret i64 1")
+            self._step.start_block(self._step.name())
+
+    def _region(self, node: Expression, layout: Layout) -> Region:
         if (node, layout) not in self._regions:
             size = layout.elements * node.dtype.itemsize
             alignment = LINE if size > 8 else 8
@@ -154,13 +174,18 @@ class _Assembler:
         return builder.pure(f"load ptr, ptr {self._place(builder, place)}")
 
     def _pointer(
-        self, builder: Builder, node: Node, origin: Sequence[int] = (), twin: Layout | None = None
+        self,
+        builder: Builder,
+        node: Expression,
+        origin: Sequence[int] = (),
+        copy: Layout | None = None,
     ) -> str:
-        layout, home = twin or self._arrangement.layout(node), self._arrangement.home(node)
+        layout, home = copy or self._arrangement.layout(node), self._arrangement.home(node)
         offset = node.dtype.itemsize * sum(map(int.__mul__, origin, layout.strides))
-        if twin is None and home.name == LEAF:
+        if copy is None and home.name == LEAF:
             self._leaves[home.detail] = layout
-            base = self._entry(builder, self._first_leaf + home.detail)
+            place = self._leaf_places.setdefault(home.detail, len(self._leaf_places))
+            base = self._entry(builder, self._first_leaf + place)
         elif home.name == COLUMN:
             base = self._entry(builder, FIRST_COLUMN + home.detail)
         elif home.name == ROWS:
@@ -170,41 +195,39 @@ class _Assembler:
             offset += self._region(node, layout).offset
         return builder.pure(f"getelementptr i8, ptr {base}, i64 {offset}")
 
-    def _twin(self, node: Node, minor: int) -> Layout:
+    def _transposed_copy(self, node: Expression, minor: int) -> Layout:
         """A transposed copy of an array, made before its first use."""
         old = self._arrangement.layout(node)
         new = padded_layout(node.shape, node.dtype, minor, self._target.width)
         if (node, new) not in self._regions:
             width = full_width(node.dtype, self._target.width)
             emit = partial(transpose, node.shape, node.dtype, old, new, width)
-            arrays = [("ptr", self._pointer(self._step, node, (), twin)) for twin in (None, new)]
+            arrays = [
+                ("ptr", self._pointer(self._step, node, (), layout)) for layout in (None, new)
+            ]
             self._step.invoke(self._module.function(["ptr", "ptr"], emit), arrays)
         return new
 
     def _call_numpy(self, kernel: Kernel) -> None:
-        step, entry = self._step, kernel.root.detail
-        self._calls[entry] = [
+        step, slot = self._step, kernel.root.detail
+        self._calls[slot] = [
             self._region(node, self._arrangement.layout(node)) for node, _, _ in kernel.accesses
         ]
-        flag = Address(step, self._place(step, FAILED), INT, [])
-
-        def leave_if_failed() -> None:
-            with step.when(flag.load(1) > 0):
-                step.do(f"ret {step.constant(np.nan, self._result.dtype).typed}")
-                step.start_block(step.name())
-
-        leave_if_failed()
-        flag.store(step.constant(1, INT))  # first: an interrupted callback cannot report anything
-        step.invoke(self._entry(step, CALLBACK), [("i64", str(entry))])
-        leave_if_failed()
+        self._leave_if_failed()
+        self._failed().store(step.constant(1, INT))  # the callback clears it, if it gets that far
+        step.invoke(self._entry(step, CALLBACK), [("i64", str(slot))])
+        self._leave_if_failed()
 
     def _run_nest(self, kernel: Kernel) -> None:
         assert kernel.nest is not None
         step, tiling = self._step, self._arrangement.tiling(kernel)
         accesses = kernel.accesses
-        twins = {slot: self._twin(accesses[slot].node, minor) for slot, minor in tiling.twins}
+        transposed = {
+            slot: self._transposed_copy(accesses[slot].node, minor)
+            for slot, minor in tiling.transposed
+        }
         layouts = tuple(
-            twins.get(i) or self._arrangement.layout(a.node) for i, a in enumerate(accesses)
+            transposed.get(i) or self._arrangement.layout(a.node) for i, a in enumerate(accesses)
         )
         if kernel.root.kind in ("place", "scatter") and kernel.root.name == "add":
             size = self._arrangement.layout(kernel.root).elements * kernel.root.dtype.itemsize
@@ -216,7 +239,7 @@ class _Assembler:
 
         def arrays(builder: Builder) -> list[str]:
             pointers = [
-                self._pointer(builder, node, origin, twins.get(slot))
+                self._pointer(builder, node, origin, transposed.get(slot))
                 for slot, (node, origin, _) in enumerate(accesses)
             ]
             return [*pointers, self._place(builder, FAILED)]

@@ -1,0 +1,117 @@
+"""Operations as functions, which take arrays and numbers as well as Values."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from .arrays import INT, real_array
+from .constants import float_type_of
+from .context import model_float_type
+from .op import Op
+from .ops.elementwise import check
+from .ops.shape import CONCATENATE, STACK
+from .value import Value, as_value
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def as_function(
+    method: Callable[Concatenate[Value, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """`tg.f(x, ...)` for the method `x.f(...)`."""
+
+    @functools.wraps(method, assigned=("__name__", "__doc__"))
+    def function(x: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if x.__class__ is not Value:
+            x = as_value(x, float_type_of([*args, *kwargs.values()]))
+        return method(x, *args, **kwargs)
+
+    first, *rest = (signature := inspect.signature(method)).parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=[first.replace(name="x"), *rest])
+    function.__module__, function.__qualname__ = "tinygrad_nn", method.__name__  # for pickle
+    return function
+
+
+where = as_function(Value.where)
+
+
+def as_floats(x: Any) -> Value:
+    """`x` as a Value of floats."""
+    return as_value(x)._floats()
+
+
+def as_values(*operands: Any) -> list[Value]:
+    """Operands as Values, the plain ones in the float type of the others."""
+    float_type = float_type_of(operands)
+    return [as_value(operand, float_type) for operand in operands]
+
+
+def _joined(op: Op, parts: list[Any], axis: int, dtype: DTypeLike | None) -> Value:
+    if not parts:
+        raise ValueError(f"{op} needs at least one array")
+    if not any(isinstance(part, Value) for part in parts):
+        parts = as_values(*parts)
+    joined: Value = op(*parts, axis=normalize_axis_index(axis, np.ndim(parts[0]) + (op is STACK)))
+    return joined if dtype is None else joined.astype(dtype)
+
+
+def concatenate(
+    values: Iterable[Any], axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Value:
+    """Values joined along an axis that they have."""
+    parts = [np.ravel(part) if axis is None else part for part in values]
+    return _joined(CONCATENATE, parts, axis or 0, dtype)
+
+
+def stack(
+    values: Iterable[Any], axis: int = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Value:
+    """Values of one shape, joined along a new axis. Nested lists are stacked too."""
+    parts = [stack(x) if isinstance(x, list | tuple) and _holds_value(x) else x for x in values]
+    return _joined(STACK, parts, axis, dtype)
+
+
+def _holds_value(entry: Any) -> bool:
+    if isinstance(entry, list | tuple):
+        return any(map(_holds_value, entry))
+    return isinstance(entry, Value)
+
+
+class OutOfRangeError(IndexError, ValueError):
+    """A class number or an embedding index that does not exist."""
+
+
+def checked_index(index: Any, size: int, what: str = "index") -> Value:
+    """Whole numbers as an integer Value, with an error unless all lie in [0, size)."""
+    index = as_value(index)
+    if index.dtype.kind == "f":
+        is_whole = lambda x: (x == np.floor(x)) & (abs(x) <= 2.0**62)  # noqa: E731
+        index = check(index, is_whole, ValueError, what + " {} is not a whole number")
+    outside = f"{what} {{}} is out of range: expected 0 to {size - 1}"
+    index = check(index.astype(INT), lambda i: (i >= 0) & (i < size), OutOfRangeError, outside)
+    return index  # type: ignore[no-any-return]
+
+
+def one_hot(labels: Any, classes: int | None = None, *, dtype: DTypeLike | None = None) -> Any:
+    """A row of zeros with a single 1 for each class number. An array gives an array.
+
+    `classes` defaults to the largest label plus one.
+    """
+    given = as_value(labels if isinstance(labels, Value) else real_array(labels, "labels"))
+    if given.ndim == 2 and given.shape[1] == 1:
+        given = given[:, 0]
+    if classes is None:
+        largest = np.max(np.asarray(checked_index(given, 2**62, "class number")), initial=0)
+        classes = int(largest) + 1
+    index = checked_index(given, classes, "class number")
+    dtype = model_float_type() if dtype is None else dtype
+    rows = (index[..., None] == np.arange(classes)).astype(dtype)
+    return rows if isinstance(labels, Value) else rows.data

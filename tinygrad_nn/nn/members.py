@@ -1,0 +1,97 @@
+"""Finds the modules and Values that a module holds, wherever it keeps them."""
+
+from __future__ import annotations
+
+import dis
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..engine.backward import ancestors
+from ..engine.objects import ATOMS, attributes, contents, package_of
+from ..engine.value import Value
+
+
+def members(root: Any, module_type: type) -> Iterator[tuple[str, Any]]:
+    """Each module and Value once, with its path.
+
+    Attributes, lists, tuples and dicts come first, so a Value in one of those is named by it.
+    Then come other holders: dataclasses and other objects, closures, class attributes and so on.
+    """
+    seen: dict[int, Any] = {}
+    later: deque[tuple[str, Any]] = deque([("", root)])
+    while later:
+        pending = [later.popleft()]
+        while pending:
+            path, member = pending.pop()
+            if id(member) in seen:
+                continue
+            seen[id(member)] = member
+            is_module = isinstance(member, module_type)
+            if is_module or isinstance(member, Value):
+                yield path, member
+            if isinstance(member, Value):
+                continue
+            prefix = path and path + "."
+            usual: list[tuple[str, Any]] = []
+            for key, entry in vars(member).items() if is_module else contents(member):
+                if type(entry) not in ATOMS:
+                    is_usual = isinstance(entry, (Value, module_type, list, tuple, dict))
+                    (usual if is_usual else later).append((f"{prefix}{key}", entry))
+            if usual and isinstance(member, set | frozenset):
+                _refuse_set(path, member, module_type)
+            if is_module and not package_of(type(member)):
+                later += [(prefix + key, entry) for key, entry in _from_class(member)]
+            pending += reversed(usual)
+
+
+def _from_class(module: Any) -> Iterable[tuple[str, Any]]:
+    """What a module has outside its `__dict__`: slots, and attributes of its class."""
+    found: dict[str, Any] = {}
+    for base in reversed(type(module).__mro__):
+        if not package_of(base):
+            found |= {
+                k: v for k, v in vars(base).items() if k[:2] != "__" and not hasattr(v, "__get__")
+            }
+    found |= attributes(module)
+    return [(k, v) for k, v in found.items() if k not in vars(module) and type(v) not in ATOMS]
+
+
+def _refuse_set(path: str, held: Any, module_type: type) -> None:
+    if any(isinstance(entry, (Value, module_type)) for entry in held):
+        raise TypeError(
+            f"{path} is a set, which has no order to save its layers and Values in; use a list"
+        )
+
+
+def refuse_computed_weights(found: list[tuple[str, Any]]) -> None:
+    """An error for a result that is kept as a weight: it would never follow, or get, an update.
+
+    A result that `forward` keeps for inspection is fine. It comes from a module call, or from data,
+    or a method other than `__init__` assigns it.
+    """
+    results = [
+        (p, v) for p, v in found if isinstance(v, Value) and v._tracked and v.op and not v.scope
+    ]
+    for path, value in results:
+        sources = ancestors([value])
+        is_owned = not {id(member) for _, member in found}.isdisjoint(map(id, sources[:-1]))
+        from_data = any(v.scope or (v.op is None and v.ndim and not v._tracked) for v in sources)
+        if not (is_owned and from_data) and not _is_assigned_later(path, found):
+            raise ValueError(
+                f"{path} is the result of {value.op}, computed once, so training would not "
+                "change it. To tie weights, compute it in forward. For a weight of its own, "
+                "compute its numbers first and then call Value on them. For a constant, keep its "
+                ".detach()"
+            )
+
+
+def _is_assigned_later(path: str, found: list[tuple[str, Any]]) -> bool:
+    classes = {base for _, m in found if not isinstance(m, Value) for base in type(m).__mro__}
+    return any(
+        step.opname == "STORE_ATTR" and step.argval in path.split(".")
+        for base in classes
+        for name, method in vars(base).items()
+        if hasattr(method, "__code__") and not package_of(base) and "init" not in name
+        for step in dis.get_instructions(method)
+    )
