@@ -1,6 +1,8 @@
 """export_onnx, checked by running the files in onnxruntime."""
 
 import json
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from op_samples import SAMPLES
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn
+from tinygrad_nn.engine.op import Op
 
 RNG = np.random.default_rng(0)
 TOLERANCE = {np.float64: 1e-12, np.float32: 2e-5}
@@ -194,20 +197,83 @@ def test_functions_are_accurate_near_zero_and_in_the_tails(path, dtype):
         np.testing.assert_allclose(run(path, x)[0], expected, TOLERANCE[dtype], err_msg=name)
 
 
+def test_a_new_operation_exports_from_its_forward(path):
+    def spread(x, axis, keepdims):
+        return np.maximum.reduce(x, axis, keepdims=keepdims) - np.minimum.reduce(x, axis)
+
+    soft_sign = Op("relu", "elementwise", lambda x: x / (1 + np.abs(x)))  # a name decides nothing
+    model = nn.Sequential(
+        soft_sign, partial(Op("sum", "reduction", spread), axis=(1,), keepdims=False)
+    )
+    assert_exports(model, RNG.normal(size=(33, 3)), path)
+    with pytest.raises(ValueError, match="np.spacing for 'gap'"):
+        tg.export_onnx(nn.Sequential(Op("gap", "elementwise", np.spacing)), np.ones(2), path)
+
+
 UNEXPORTABLE = ("solve", "uniform", "index by a comparison")
+EXPORTABLE = [sample for sample in SAMPLES if not sample.name.startswith(UNEXPORTABLE)]
+
+
+def assert_same(found, expected):
+    assert found.shape == np.shape(expected)
+    np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("sample", EXPORTABLE, ids=lambda s: s.name)
+def test_every_operation_on_the_last_row_of_any_batch(path, sample):
+    class LastRows(nn.Module):
+        def forward(self, *batches):
+            return sample.function(*(batch[len(batch) - 1] for batch in batches))
+
+    tg.export_onnx(LastRows(), tuple(np.asarray(x)[None] for x in sample.inputs), path)
+    for rows in (1, 4):
+        batches = [np.stack([2 * x] * (rows - 1) + [x]) for x in sample.inputs]
+        assert_same(*run(path, *batches), sample.reference(*sample.inputs))
+
+
+def with_rows(sample, rows):
+    """The inputs, with `rows` rows in each that is as long as the first."""
+    first, rng = sample.inputs[0], np.random.default_rng(rows)
+    return [
+        x[np.arange(rows) % len(x)] * rng.uniform(0.9, 1, (rows, *x.shape[1:]))
+        if x.ndim == first.ndim and len(x) == len(first) and (i == 0 or "conv" not in sample.name)
+        else x
+        for i, x in enumerate(sample.inputs)
+    ]
+
+
+def takes_any_rows(sample):
+    if sample.name.startswith(("squeeze()", "conv2d(stride=2, padding=1)")):  # no batch in these
+        return False
+    try:
+        return all(sample.reference(*with_rows(sample, n)) is not None for n in (5, 6, 7, 40))
+    except (ValueError, IndexError, TypeError):
+        return False
+
+
+# Their indices, masks or operations change with the first axis, and not in a straight line.
+TIED_TO_THE_BATCH = ("prod", "std", "split at", "pad(", "iterate", "diag", "trace", "tri")
 
 
 @pytest.mark.parametrize(
-    "sample", [s for s in SAMPLES if not s.name.startswith(UNEXPORTABLE)], ids=lambda s: s.name
+    "sample",
+    [s for s in EXPORTABLE if s.inputs[0].ndim and s.inputs[0].size and takes_any_rows(s)],
+    ids=lambda s: s.name,
 )
-def test_every_operation(path, sample):
-    class FirstRows(nn.Module):
-        def forward(self, *batches):
-            return sample.function(*(batch[0] for batch in batches))
+def test_every_operation_with_its_first_axis_as_the_batch(path, sample):
+    grows = [len(np.atleast_1d(x)) == 40 for x in with_rows(sample, 40)]
 
-    batches = tuple(np.asarray(x)[None] for x in sample.inputs)
-    tg.export_onnx(FirstRows(), batches, path)
-    (found,) = run(path, *batches)
-    expected = np.asarray(sample.reference(*sample.inputs))
-    assert found.shape == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-12)
+    class Operation(nn.Module):
+        def forward(self, *batches):
+            given = iter(batches)
+            inputs = zip(sample.inputs, grows, strict=True)
+            return sample.function(*(next(given) if g else Value(x) for x, g in inputs))
+
+    try:
+        tg.export_onnx(Operation(), tuple(compress(sample.inputs, grows)), path)
+    except ValueError as error:
+        assert sample.name.startswith(TIED_TO_THE_BATCH) and "cannot be left free" in str(error)
+        return
+    for rows in (len(sample.inputs[0]), 7, 40):
+        inputs = with_rows(sample, rows)
+        assert_same(*run(path, *compress(inputs, grows)), sample.reference(*inputs))
