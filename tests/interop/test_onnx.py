@@ -143,6 +143,15 @@ FOLLOWS_THE_BATCH = {
     "weights read by Python": lambda x: x * WEIGHTS.data.max(),
     "solve on weights alone": lambda x: x @ tg.solve(WEIGHTS, np.eye(3)),
     "booleans": lambda x: tg.where(x > 0, x > 1, x < -1) + (x > 0.5),
+    "differences of rows": lambda x: x[1:] - x[:-1] + np.ones((len(x) - 1, 3)),
+    "a bound on the rows": lambda x: x[:32] * 2,
+    "three factors": lambda x: tg.einsum("ni,ij,jk->nk", x, np.ones((3, 40)), np.ones((40, 30))),
+    "a table of limited length": lambda x: x + Value(np.arange(120.0).reshape(40, 3))[: len(x)],
+    "a mask on pairs": lambda x: (tg.Value(np.arange(len(x)))[:, None] > np.arange(len(x))) @ x,
+    "repeat": lambda x: np.repeat(x, 2, axis=1),
+    "roll": lambda x: np.roll(x, 1, axis=-1),
+    "tile": lambda x: np.tile(x, (1, 3)),
+    "diagonal": lambda x: np.diagonal(x[:, None] * WEIGHTS, axis1=1, axis2=2),
     "a gate": nn.Sequential(lambda x: x[:, :2] > 0, nn.gate("xor")),
 }
 
@@ -177,6 +186,79 @@ def test_what_cannot_be_exported_is_named_with_its_line(path, cause):
     assert (path.read_bytes(), COUNT.item()) == (b"old", 0)
 
 
+class Gated(nn.Module):
+    def __init__(self):
+        self.layer, self.full = nn.Linear(3, 3, seed=0), 48
+
+    def is_full(self, rows):
+        return rows == self.full
+
+    def forward(self, x):
+        return self.layer(x).relu() if self.is_full(len(x)) else self.layer(x)
+
+
+LIMITS = {"rows": 250}
+DEPENDS_ON_THE_SIZE = {
+    "mean of the first 32": lambda x: x - x[:32].mean(0),
+    "mean of the first 3": lambda x: x - x[:3].mean(0),
+    "mean of the last million": lambda x: x - x[-1_000_000:].mean(0),
+    "a capped count": lambda x: x / min(len(x), 500),
+    "a computed cap": lambda x: x / min(x.shape[0], int("7" * 4)),
+    "a floor": lambda x: x / max(len(x), 4),
+    "one row": lambda x: x if len(x) == 1 else x - x.mean(0),
+    "one row, another number": lambda x: x * (2 if len(x) == 1 else 3),
+    "many rows": lambda x: x.tanh() if len(x) > 1000 else x.sigmoid(),
+    "a range": lambda x: x * 2 if 100 < len(x) < 120 else x,
+    "a multiple": lambda x: x * 2 if len(x) % 32 == 0 else x,
+    "the example's size": lambda x: x * 2 if len(x) == int("64") else x,
+    "a global": lambda x: x * 2 if len(x) == LIMITS["rows"] else x,
+    "an attribute": Gated(),
+    "chunks": lambda x: tg.concatenate([x[i : i + 256].softmax(0) for i in range(0, len(x), 256)]),
+}
+
+
+@pytest.mark.parametrize("name", DEPENDS_ON_THE_SIZE)
+def test_a_bound_or_a_branch_on_the_batch_size_is_refused(path, name):
+    with pytest.raises(ValueError, match=r"batch dimension cannot be left free, at .*test_onnx"):
+        tg.export_onnx(nn.Sequential(DEPENDS_ON_THE_SIZE[name]), RNG.normal(size=(64, 3)), path)
+
+
+def test_squeeze_keeps_the_batch_axis_of_one_row(path):
+    model, X = nn.Sequential(nn.Linear(3, 1), tg.squeeze, tg.sigmoid), RNG.normal(size=(4, 3))
+    tg.export_onnx(model, X, path)
+    assert_same(*run(path, X), model.predict(X))
+    assert_same(*run(path, X[:1]), model.predict(X[:1])[None])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int16, np.uint64, np.float16, bool])
+def test_the_file_takes_its_own_example(path, dtype):
+    X = RNG.integers(200, size=(33, 3)).astype(dtype)
+    assert_exports(nn.Sequential(lambda x: (x + x) / 255, nn.Linear(3, 2, seed=0)), X, path)
+
+
+KEEPS_NAN = {
+    **{name: getattr(tg, name) for name in ["relu", "leaky_relu", "sigmoid", "sign", "softmax"]},
+    **{name: partial(getattr(tg, name), axis=-1) for name in ["max", "min", "argmax", "argmin"]},
+    "logsumexp": lambda x: x.logsumexp(-1),
+    "log_softmax": lambda x: x.log_softmax(),
+    "clip": lambda x: x.clip(-1, 1) + x.maximum(0) + tg.minimum(0, x),
+    "pool": lambda x: x.max_pool2d(2),
+    "convolution": nn.Sequential(nn.Conv2d(1, 16, 1, seed=0), nn.ReLU()),
+    "dense": nn.Sequential(nn.Linear(4, 2, seed=0), nn.ReLU()),
+}
+
+
+@both_types
+@pytest.mark.parametrize("name", KEEPS_NAN)
+def test_nan_comes_out_where_predict_has_it(path, name, dtype):
+    X = RNG.normal(size=(33, 1, 4, 4)).astype(dtype)
+    X[RNG.random(X.shape) < 0.1] = np.nan
+    model = nn.Sequential(KEEPS_NAN[name])
+    model.unused = Value(0.0)
+    with np.errstate(all="ignore"):
+        assert_exports(model.astype(dtype), X, path, dtype)
+
+
 def test_an_example_that_is_no_batch(path):
     with pytest.raises(ValueError, match="first axis of example is the batch"):
         tg.export_onnx(nn.Linear(5, 1), np.ones(5), path)
@@ -206,7 +288,7 @@ def test_a_new_operation_exports_from_its_forward(path):
         soft_sign, partial(Op("sum", "reduction", spread), axis=(1,), keepdims=False)
     )
     assert_exports(model, RNG.normal(size=(33, 3)), path)
-    with pytest.raises(ValueError, match="np.spacing for 'gap'"):
+    with pytest.raises(ValueError, match=r"np\.spacing for 'gap'"):
         tg.export_onnx(nn.Sequential(Op("gap", "elementwise", np.spacing)), np.ones(2), path)
 
 

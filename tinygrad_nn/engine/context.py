@@ -62,6 +62,7 @@ class Context:
         self.tracing = False  # whether any of them traces
         self.scope: Scope | None = None
         self.generator: Any = None
+        self.einsum_paths: dict[Any, Any] | None = None  # if set, one order serves all shapes
         self.cancelled: threading.Event | None = None  # once set, training here should stop
 
 

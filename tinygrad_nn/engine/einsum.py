@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import placeholder
+from .context import thread
 from .functions import as_values
 from .ops.products import EINSUM, LETTERS
 from .value import Value
@@ -20,6 +21,8 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Value:
     values = as_values(*operands)
     forms = [placeholder(value.shape) for value in values]
     path = np.einsum_path(subscripts, *forms, optimize="greedy")[0][1:]  # which also checks them
+    if (chosen := thread.context.einsum_paths) is not None:
+        path = chosen.setdefault(subscripts, path)
     terms, result = _spell_out(subscripts.replace(" ", ""), values)
     sizes: dict[str, int] = {}
     for term, value in zip(terms, values, strict=True):

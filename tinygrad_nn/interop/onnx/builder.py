@@ -10,6 +10,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from ...engine.arrays import INT
+from ...engine.ops.shape import along
 
 
 class ExportError(ValueError):
@@ -59,7 +60,11 @@ class Builder:
 
         # An axis that grows with the batch must repeat one entry, or count up as np.arange does.
         axis = next(i for i in range(first.ndim) if len({a.shape[i] for a in arrays}) > 1)
-        heads = [array[(slice(None),) * axis + (slice(1),)] for array in arrays]
+        head = max(arrays, key=np.size)[along(axis, slice(1))]  # for those that have none
+        heads = [
+            a[along(axis, slice(1))] if a.size else np.resize(head, np.maximum(a.shape, 1))
+            for a in arrays
+        ]
         shapes = [(array.shape[axis], *[1] * (first.ndim - axis - 1)) for array in arrays]
         if all(_same(a, np.broadcast_to(h, a.shape)) for a, h in zip(arrays, heads, strict=True)):
             return self.node("Expand", self.by_batch(heads, dtype), self.by_batch(shapes))

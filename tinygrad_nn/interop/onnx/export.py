@@ -19,7 +19,8 @@ from ...nn.rows import as_inputs, check_columns
 from .builder import ExportError, Tensor
 from .language import OnnxLanguage
 from .lower import Step, lower
-from .tracing import Trace, traces_of
+from .sizes import traces_of
+from .tracing import Trace
 
 OPSET = 18
 _IR_VERSION = 8  # the oldest that has this opset, so that older runtimes read the file
@@ -40,25 +41,25 @@ def export_onnx(model: Module, example: Any, path: PathLike) -> None:
         raise ValueError("example must be a batch with at least one row")
     traces = traces_of(model, arrays)
     program = next(iter(traces.values())).program
-    types = [program.instructions[slot].dtype for slot in program.arguments]
+    types = [np.dtype(array.dtype.name) for array in arrays]  # in this computer's byte order
     inputs = list(map(Tensor, _numbered("input", len(arrays)), types))
     onnx = OnnxLanguage(inputs[0], tuple(traces))
     names = {leaf: f"model.{path}" for path, leaf in model.named_leaves()}
     steps = _translate(onnx, list(traces.values()), inputs, names)
 
-    def described(name: str, slot: int) -> Any:
+    def described(name: str, slot: int, dtype: Any = None) -> Any:
         shape = [
             "batch" if sizes == onnx.sizes else sizes[0] if len(set(sizes)) == 1 else None
             for sizes in zip(*steps[slot].shapes, strict=True)
         ]
-        kind = helper.np_dtype_to_tensor_dtype(steps[slot].dtype)
+        kind = helper.np_dtype_to_tensor_dtype(steps[slot].dtype if dtype is None else dtype)
         return helper.make_tensor_value_info(name, kind, shape)
 
     outputs = _numbered("output", len(program.outputs))
     for name, slot in zip(outputs, program.outputs, strict=True):
         onnx.nodes.append(helper.make_node("Identity", [steps[slot].tensor.name], [name]))
     nodes, initializers = onnx.needed_for(outputs)
-    takes = [described(tensor.name, slot) for slot, tensor in enumerate(inputs)]
+    takes = [described(tensor.name, slot, tensor.dtype) for slot, tensor in enumerate(inputs)]
     gives = list(map(described, outputs, program.outputs))
     exported = helper.make_model(
         helper.make_graph(nodes, type(model).__name__, takes, gives, initializers),
@@ -89,7 +90,7 @@ def _translate(
             if step.op is not None:
                 step.tensor = lower(onnx, step)
             elif slot < len(inputs):
-                step.tensor = inputs[slot]
+                step.tensor = onnx.cast(inputs[slot], step.dtype)
             else:
                 arrays = [peek(trace.values[slot]) for trace in traces]
                 step.tensor = onnx.by_batch(arrays, step.dtype, names.get(first.values[slot]))

@@ -74,5 +74,17 @@ class OnnxLanguage(Builder):
         return _FORMULAS[name](*(Symbol(self, x) for x in numbers)).expression
 
     def fold(self, name: str, x: Tensor, axis: Any, keepdims: Any) -> Tensor:
-        # ONNX would take no axes to mean all of them.
-        return self.node(_FOLDS[name], x, axis, keepdims=int(keepdims)) if axis else x
+        if not axis:  # which ONNX would take to mean every axis
+            return x
+        folded = self.node(_FOLDS[name], x, axis, keepdims=int(keepdims))
+        if name == "add" or x.dtype.kind != "f":
+            return folded
+        return self.with_nan(folded, self.fold("add", self.nan_marks(x), axis, keepdims))
+
+    def nan_marks(self, x: Tensor) -> Tensor:
+        return self.cast(self.node("IsNaN", x, dtype=BOOL), x.dtype)
+
+    def with_nan(self, extremes: Tensor, marks: Tensor) -> Tensor:
+        """NaN wherever `marks` is not 0. Runtimes pass over a NaN when they look for an extreme."""
+        nan, dtype = self.literal(np.nan, extremes.dtype), extremes.dtype
+        return self.node("Where", self.cast(marks, BOOL), nan, extremes, dtype=dtype)

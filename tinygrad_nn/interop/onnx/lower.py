@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.arrays import FLOAT32, INT
+from ...engine.arrays import BOOL, FLOAT32, INT
 from ...engine.axes import Shape
 from ...engine.op import Op
 from ...engine.ops import elementwise, images, indexing, products, reductions, shape
@@ -53,19 +53,28 @@ def _check(onnx: OnnxLanguage, step: Step) -> Tensor:
 
 
 def _max(onnx: OnnxLanguage, step: Step) -> Any:
-    if _are_image_windows(step.inputs[0]) and step.params == {"axis": (4, 5), "keepdims": False}:
-        return _slide("MaxPool", onnx, step.inputs[0])
-    return _spelled(onnx, step)
+    windows = step.inputs[0]
+    if not _are_image_windows(windows) or step.params != {"axis": (4, 5), "keepdims": False}:
+        return _spelled(onnx, step)
+    x = windows.inputs[0].tensor
+    return onnx.with_nan(*(_slide("MaxPool", onnx, windows, y) for y in (x, onnx.nan_marks(x))))
 
 
-def _softmax(kind: str, onnx: OnnxLanguage, step: Step) -> Any:
+def _softmax(onnx: OnnxLanguage, step: Step) -> Any:
     axes = step.params["axis"]
-    return _direct(kind, onnx, step, axis=axes[0]) if len(axes) == 1 else _spelled(onnx, step)
+    return _direct("Softmax", onnx, step, axis=axes[0]) if len(axes) == 1 else _spelled(onnx, step)
 
 
 def _position(kind: str, onnx: OnnxLanguage, step: Step) -> Tensor:
     x, (axis,) = onnx.numeric(step.inputs[0].tensor), step.params["axis"]
-    return onnx.node(kind, x, dtype=INT, axis=axis, keepdims=int(step.params["keepdims"]))
+    keepdims = int(step.params["keepdims"])
+    position = onnx.node(kind, x, dtype=INT, axis=axis, keepdims=keepdims)
+    if x.dtype.kind != "f":
+        return position
+    marks = onnx.nan_marks(x)  # NumPy points to the first NaN
+    first = onnx.node("ArgMax", marks, dtype=INT, axis=axis, keepdims=keepdims)
+    has_nan = onnx.cast(onnx.fold("add", marks, [axis], keepdims), BOOL)
+    return onnx.node("Where", has_nan, first, position, dtype=INT)
 
 
 def _reshape(onnx: OnnxLanguage, x: Tensor, shapes: Sequence[Shape]) -> Tensor:
@@ -161,15 +170,15 @@ def _are_image_windows(step: Step) -> bool:
     return step.op is images.WINDOWS and step.ndim == 6 and step.dtype == FLOAT32
 
 
-def _slide(kind: str, onnx: OnnxLanguage, windows: Step, *kernels: Tensor) -> Tensor:
-    x, params = windows.inputs[0].tensor, windows.params
-    return onnx.node(kind, x, *kernels, kernel_shape=params["size"], strides=params["stride"])
+def _slide(kind: str, onnx: OnnxLanguage, windows: Step, *inputs: Tensor) -> Tensor:
+    params = windows.params
+    return onnx.node(kind, *inputs, kernel_shape=params["size"], strides=params["stride"])
 
 
 def _einsum(onnx: OnnxLanguage, step: Step) -> Tensor:
     equation, windows = "{},{}->{}".format(*step.params["subscripts"]), step.inputs[0]
     if equation == "nchwij,ocij->nohw" and _are_image_windows(windows) and step.dtype == FLOAT32:
-        return _slide("Conv", onnx, windows, _operands(onnx, step)[1])
+        return _slide("Conv", onnx, windows, windows.inputs[0].tensor, _operands(onnx, step)[1])
     letters = dict(zip(sorted(set(equation) - set(",->")), string.ascii_letters, strict=False))
     return _direct("Einsum", onnx, step, equation=equation.translate(str.maketrans(letters)))
 
@@ -179,8 +188,7 @@ _LOWERINGS: dict[Op | None, Callable[[OnnxLanguage, Step], Tensor]] = {
     elementwise.RELU: partial(_direct, "Relu"),
     elementwise.CHECK: _check,
     reductions.MAX: _max,
-    reductions.SOFTMAX: partial(_softmax, "Softmax"),
-    reductions.LOG_SOFTMAX: partial(_softmax, "LogSoftmax"),
+    reductions.SOFTMAX: _softmax,
     reductions.CUMSUM: lambda onnx, s: onnx.node("CumSum", *_operands(onnx, s), *s.params["axis"]),
     reductions.ARGMAX: partial(_position, "ArgMax"),
     reductions.ARGMIN: partial(_position, "ArgMin"),

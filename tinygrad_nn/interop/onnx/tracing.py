@@ -1,32 +1,30 @@
-"""A model's forward pass as a program, at each of several batch sizes."""
+"""A model's forward pass as a program, on numbers or on shapes alone."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ...engine.arrays import Array, held_type
+from ...engine.arrays import placeholder
+from ...engine.axes import signature
 from ...engine.callers import user_line
 from ...engine.context import observing
-from ...engine.op import Op
-from ...engine.program import Instruction, Tracer
+from ...engine.op import Node, Op
+from ...engine.program import Program, Tracer
 from ...engine.random import UNIFORM
+from ...engine.storage import Holder
 from ...engine.value import Value, as_value, constant
 from ...nn.module import Module
 from .builder import ExportError
-
-_SIZES = (5, 6, 19)  # the first two give a line, and the last tests it
 
 
 class Trace(Tracer):
     """Runs `model` in eval mode. What it computes from weights alone may be any Python at all."""
 
-    def __init__(self, model: Module, batch: Sequence[Value]) -> None:
+    def __init__(self, model: Module, batch: Sequence[Value], paths: dict[Any, Any]) -> None:
         super().__init__(batch)
         self._followed, dtype = {value.serial for value in batch}, model._float_type()
-        with observing(self, recording=False, evaluating=True):
+        with observing(self, recording=False, evaluating=True, einsum_paths=paths):
             result = model(*(x.astype(dtype) if x.dtype.kind == "f" else x for x in batch))
             self.finish(map(as_value, result if isinstance(result, tuple | list) else [result]))
 
@@ -54,40 +52,53 @@ class Trace(Tracer):
             )
 
 
-def traces_of(model: Module, example: Sequence[Array]) -> dict[int, Trace]:
-    """By batch size. They differ in nothing but shapes, slices and constants."""
+class _Shape(Holder):
+    """Holds a Value that has a shape and a type, but no numbers."""
 
-    def trace(rows: int) -> Trace:
-        batch = [a[np.arange(rows) % len(a)].astype(held_type(a.dtype)) for a in example]
-        try:
-            return Trace(model, list(map(constant, batch)))
-        except ExportError:
-            raise
-        except (ValueError, IndexError) as error:
-            raise ExportError(
-                f"the first axis of example is the batch, and the model fails on a batch of {rows} "
-                f"rows, with shapes {[a.shape for a in batch]}: {error}"
-            ) from error
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self.array = placeholder(shape, dtype)
+        self.shape, self.dtype, self.ndim, self.size = shape, dtype, len(shape), self.array.size
 
-    trace(_SIZES[0])  # a first call may fill a cache
-    traces = {rows: trace(rows) for rows in _SIZES}
-    expected = _outline(traces[_SIZES[0]])
-    for other in traces.values():
-        if (found := _outline(other)) != expected:
-            slot = next(i for i, (a, b) in enumerate(zip(found, expected, strict=False)) if a != b)
-            raise ExportError(
-                "the model runs other operations for another batch size, as a Python loop over the "
-                "rows does, so the batch dimension cannot be left free, at "
-                + other.lines[min(slot, len(found) - 2)]
-            )
-    return traces
+    def hold(self, node: Node) -> Any:
+        node._array, node._holder = None, self
+        return node
+
+    def fetch(self, node: Node) -> Any:
+        return self.array
 
 
-def _outline(trace: Trace) -> list[Any]:
-    """What must not depend on the batch size."""
+class ShapeTrace(Trace):
+    """Computes only the shapes of what depends on the input, so any number of rows is cheap.
 
-    def outline(step: Instruction) -> Any:
-        params = {**step.params, "shape": None, "key": list(map(type, step.params.get("key", ())))}
-        return step.op, step.inputs, step.dtype, len(step.shape), params
+    `like` is the program at another size. This one stops once it is plainly not the same.
+    """
 
-    return [*map(outline, trace.program.instructions), trace.program.outputs]
+    def __init__(self, model: Module, rows: int, like: Program, paths: dict[Any, Any]) -> None:
+        steps = like.instructions
+        self._longest = len(steps)
+        self._types = {
+            (
+                step.op,
+                step.params.get("dtype", ""),
+                *(steps[i].dtype for i in step.inputs),
+            ): step.dtype
+            for step in steps
+        }
+        shapes = [_Shape((rows, *steps[i].shape[1:]), steps[i].dtype) for i in like.arguments]
+        super().__init__(model, [shape.hold(constant(None)) for shape in shapes], paths)
+
+    def defer(self, op: Op, inputs: Sequence[Value], params: Any) -> _Shape | None:
+        if not any(map(self.follows, inputs)):
+            return None
+        dtype = self._types.get((op, params.get("dtype", ""), *(x.dtype for x in inputs)))
+        axes = signature(op, [x.shape for x in inputs], params)
+        if dtype is None or axes is None or len(self.program.instructions) > self._longest:
+            raise other_operations(user_line())
+        return _Shape(axes.shape, dtype)
+
+
+def other_operations(line: str) -> ExportError:
+    return ExportError(
+        "the model runs other operations for another batch size, as a branch on len(x) or a "
+        f"Python loop over the rows does, so the batch dimension cannot be left free, at {line}"
+    )
