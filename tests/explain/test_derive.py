@@ -24,6 +24,7 @@ from random_graphs import graphs
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, textbook
 from tinygrad_nn.engine.backward import ancestors
+from tinygrad_nn.engine.op import Op
 from tinygrad_nn.explain.equations.numpy_source import write_source
 
 
@@ -248,6 +249,25 @@ def test_a_primitive_that_runs_on_values_is_written_out():
     loss = cube(Value([1.0, 2.0], "x")).sum()
     assert "L = Σ add(x)" in lines(loss)
     np.testing.assert_allclose(run(tg.derive(loss).numpy_source(), x=[2, 3])["x"], [12, 54])
+
+
+def test_a_new_operation_prints_and_has_source_with_no_word_about_it_in_explain():
+    def forward(x, axis):
+        squares = x * x
+        return np.cumsum(squares, *axis) / np.add.reduce(squares, axis=axis, keepdims=True)
+
+    def rule(g, out, x, axis):
+        later = np.flip(np.cumsum(np.flip(g, axis), *axis), axis)
+        return 2 * x * (later - (g * out).sum(axis, keepdims=True)) / (x * x).sum(axis)[:, None]
+
+    energy = Op("energy", "reduction", forward, (rule,))
+    x = Value([[1.0, 2, 3], [2, -1, 0.5]], "x")
+    derivation = tg.derive((energy(x, axis=(1,)) ** 2).sum())
+    assert all(
+        "energy" in text for text in (str(derivation), derivation.latex(), derivation.html())
+    )
+    assert "def energy(x):" in derivation.numpy_source()
+    check_against_autograd(lambda x: energy(x, axis=(1,)) ** 2, [x.data], [x.data + 1])
 
 
 def filled_in(g, out, x):

@@ -43,6 +43,27 @@ class Program:
     assignments: dict[int, int] = field(default_factory=dict)  # a leaf's slot -> its new numbers'
     labels: dict[int, str] = field(default_factory=dict)
 
+    @classmethod
+    def of_graph(cls, nodes: Sequence[Value]) -> tuple[Program, dict[Value, int]]:
+        """The program that computed `nodes`, given oldest first, and the slot of each.
+
+        Leaves, and inputs that are not among `nodes`, are constants: the arrays that were read.
+        """
+        program, slots = cls(), dict[Value, int]()
+        for node in nodes:
+            for source, array in zip(node.inputs, node._saved, strict=True):
+                if source not in slots:
+                    slots[source] = program.add_source(source)
+                if program.instructions[slots[source]].op is None:
+                    program.constants[slots[source]] = array
+            inputs = tuple(slots[source] for source in node.inputs)
+            slots[node] = program.add(
+                Instruction(node.op, inputs, node.params, node.shape, node.dtype)
+            )
+            if node.op is None:
+                program.constants[slots[node]] = peek(node)
+        return program, slots
+
     def add(self, instruction: Instruction) -> int:
         self.instructions.append(instruction)
         return len(self.instructions) - 1

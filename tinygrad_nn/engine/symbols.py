@@ -56,14 +56,14 @@ class Symbol(NDArrayOperatorsMixin):
     def _call(self, name: str, operands: Sequence[Any], dtypes: Sequence[Any]) -> Symbol:
         *given, result = map(held_type, dtypes)
         expressions = list(map(self._operand, operands, given))
-        return Symbol(self.language, self.language.call(name, expressions, result))
+        return type(self)(self.language, self.language.call(name, expressions, result))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
         if method == "reduce" and name in ("add", "maximum", "minimum"):
             x = self._operand(self, INT if self.dtype == BOOL else self.dtype)
             folded = self.language.fold(name, x, options["axis"], options.get("keepdims", False))
-            return Symbol(self.language, folded)
+            return type(self)(self.language, folded)
         if method != "__call__" or options or ufunc.nout != 1:
             raise UnsupportedError(f"np.{name}.{method}")
         kinds = [getattr(operand, "dtype", type(operand)) for operand in operands]
@@ -87,4 +87,4 @@ class Symbol(NDArrayOperatorsMixin):
         raise AttributeError(name) if name.startswith("__") else UnsupportedError(f".{name}")
 
     def astype(self, dtype: Any) -> Symbol:
-        return Symbol(self.language, self._operand(self, np.dtype(dtype)))
+        return type(self)(self.language, self._operand(self, np.dtype(dtype)))

@@ -9,7 +9,7 @@ from .equations.formulas import Writer
 from .equations.lines import Equations
 from .equations.notation import Latex, MathML, Text
 from .equations.numpy_source import write_source
-from .equations.tape import BackwardTape
+from .equations.passes import Passes
 from .names import node_names
 from .nodes import check_value
 
@@ -41,10 +41,10 @@ class Derivation:
 
     def __init__(self, output: Value) -> None:
         self._nodes = nodes = ancestors([output])
-        tape = BackwardTape(output, exact=False)
-        found = Equations(nodes, tape)
+        passes = Passes(nodes).with_backward()
+        found = Equations(passes)
         if found.unnamed_gradients:  # ∂L/∂t1 means something only beside a line for t1
-            found = Equations(nodes, tape, found.unnamed_gradients)
+            found = Equations(passes, found.unnamed_gradients)
         self._equations = found
         self._names = node_names(nodes, found.named)
 
@@ -98,6 +98,5 @@ class Derivation:
 
     def numpy_source(self) -> str:
         """Python source that defines `gradients(**leaves) -> dict`, on NumPy alone."""
-        tape = BackwardTape(self._nodes[-1], exact=True)
-        exact = Equations(self._nodes, tape, self._equations.named)
-        return write_source(exact, self._names)
+        passes = Passes(self._nodes, exact=True).with_backward()
+        return write_source(Equations(passes, self._equations.named), self._names)

@@ -20,7 +20,7 @@ from ..nn.rows import as_inputs
 from .pictures.drawing import Drawing, picture_format
 from .pictures.graphs import GraphPicture
 from .pictures.models import NeuronPicture, dense_layers, outline
-from .rehearsal import Rehearsal
+from .rehearsal import rehearse
 
 
 def draw(
@@ -86,7 +86,7 @@ def _run(model: Module, example: Any) -> tuple[list[Value], list[Value]]:
     for number, value in enumerate(inputs, 1):
         value.label = "x" if len(inputs) == 1 else f"x{number}"
     with using(evaluating=True, scope=None):
-        output = Rehearsal().run(lambda: model(*inputs))
+        output = rehearse(lambda: model(*inputs))
     outputs = dict(_outputs(output, "out"))
     if not outputs:
         raise TypeError(f"the model returned {type(output).__name__}, with no Value to draw")

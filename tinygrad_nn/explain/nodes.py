@@ -9,17 +9,10 @@ from ..engine.op import BUILT_IN, Op
 from ..engine.storage import peek
 from ..engine.value import Value
 
-_PLAIN_NAMES = {
-    "whole_power": "power",
-    "weigh": "multiply",
-    "unslice": "place",
-    "gather": "indexing",
-}
-
 
 def operation(node: Value) -> str:
     """What a reader would call the operation that made `node`; nothing for a leaf."""
-    return "" if node.op is None else _PLAIN_NAMES.get(node.op.name, node.op.name)
+    return "" if node.op is None else node.op.title or node.op.name
 
 
 def check_value(value: Any, user: str) -> Value:
@@ -37,4 +30,5 @@ def forward_arrays(nodes: Sequence[Value]) -> dict[Value, Any]:
 
 
 def is_users(op: Op) -> bool:
+    """Whether `op` comes from `tg.primitive`, and not from this library."""
     return BUILT_IN.get(op.name) is not op

@@ -16,7 +16,7 @@ from ..nn.losses import squared_error
 from ..nn.module import Module
 from ..nn.rows import as_inputs, as_rows, column_names
 from ..train.history import History
-from .rehearsal import Rehearsal
+from .rehearsal import rehearse
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -177,7 +177,7 @@ def _gradients(model: Module, X: Any, y: Any, loss: Callable[..., Value]) -> dic
 
     if y is None and loss is squared_error:
         raise ValueError("gradient_flow needs y beside X")
-    error = Rehearsal().run(evaluate)
+    error = rehearse(evaluate)
     return backpropagate(error, np.ones_like(peek(error)))
 
 

@@ -2,56 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from ..engine.callers import user_line
-from ..engine.context import observing
-from ..engine.op import Op
-from ..engine.random import UNIFORM
+from ..engine.context import Observer, observing
 from ..engine.snapshot import Snapshot
-from ..engine.storage import overwrite, peek
+from ..engine.storage import overwrite
 from ..engine.value import Value
 
 
-class Rehearsal(Snapshot):
-    """Puts back what a run assigns, such as running statistics and the generator's position.
+def rehearse(
+    function: Callable[[], Any], *observers: Observer, trial: dict[Value, Any] | None = None
+) -> Any:
+    """`function()`, with the arrays in `trial` standing in for those of its leaves.
 
-    It also notes each place where numbers leave the graph, taking no gradient with them.
+    What it assigns, such as running statistics and the generator's position, is put back.
     """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.cuts: dict[str, list[Value]] = {}  # the Values cut off, by the user's line
-        self.drew = False  # random numbers
-
-    def run(self, function: Callable[[], Any], trial: dict[Value, Any] | None = None) -> Any:
-        """`function()`, with the numbers in `trial` standing in for those of its leaves."""
-        # Copies would leave the user holding an array that is no longer the leaf's own.
-        held = [(leaf, leaf._array, leaf._holder) for leaf in trial or ()]
-        try:
-            for leaf, array in (trial or {}).items():
-                overwrite(leaf, array)
-            with observing(self, recording=True):
-                return function()
-        finally:
-            self.restore()
-            for leaf, array, holder in held:
-                leaf._array, leaf._holder = array, holder
-
-    def exposed(self, value: Any, how: str) -> None:
-        if value.requires_grad and how != "printing":
-            self.cuts.setdefault(user_line(), []).append(value)
-
-    def computed(
-        self,
-        result: Value,
-        op: Op,
-        inputs: Sequence[Value],
-        arrays: Sequence[Any],
-        params: dict[str, Any],
-    ) -> None:
-        self.drew |= op is UNIFORM
-        if not result.requires_grad and peek(result).dtype.kind == "f":
-            for source in inputs:
-                self.exposed(source, "detach")
+    # Put back as they are: a copy would leave the user holding an array that is not the leaf's.
+    held, snapshot = [(leaf, leaf._array, leaf._holder) for leaf in trial or ()], Snapshot()
+    try:
+        for leaf, array in (trial or {}).items():
+            overwrite(leaf, array)
+        with observing(snapshot, *observers, recording=True):
+            return function()
+    finally:
+        snapshot.restore()
+        for leaf, array, holder in held:
+            leaf._array, leaf._holder = array, holder

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.storage import peek
+from ..engine.backward import ancestors
 from ..engine.value import Value
 from ..files import PathLike, write_atomically
 from ..nn.linear import check_size
 from .equations.formulas import Level, Piece, Writer
+from .equations.lines import Translator
 from .equations.notation import MathML
-from .equations.tape import BackwardTape, Share
-from .equations.terms import Term, parts
+from .equations.passes import Passes, Share
+from .equations.terms import SYMBOL, Term, parts
 from .nodes import check_value
 from .pictures.drawing import Drawing
 from .pictures.folding import Box, links
@@ -82,10 +83,10 @@ class _Step(NamedTuple):
 class _Story:
     def __init__(self, root: Value, max_nodes: int) -> None:
         self.root = root
-        self.tape = BackwardTape(root, exact=False, keeps_numbers=True)
-        self.final = {node: peek(gradient) for node, gradient in self.tape.gradients.items()}
+        self.passes = Passes(ancestors([root])).with_backward(keep_numbers=True)
+        self.final = {v: self.passes.numbers[slot] for v, slot in self.passes.gradients.items()}
         self.picture = picture = GraphPicture([root], self.final, None, max_nodes, live=True)
-        self.rules, self.names = picture.rules, picture.names
+        self.rules, self.names = Translator(self.passes), picture.names
         self.home = {node: box for box in picture.boxes for node in box.members}
         self.math = MathML()
         self.writer = Writer(self.math, self.names, root)
@@ -138,7 +139,7 @@ class _Story:
 
         yield self._seed()
         shares = defaultdict(list)
-        for share in self.tape.shares:
+        for share in self.passes.shares:
             shares[self.home[share.node]].append(share)
         for box in reversed(operations):
             if any(node in self.final for node in box.members):
@@ -157,7 +158,7 @@ class _Story:
 
     def _seed(self) -> _Step:
         root, name = self.root, self.names[self.root]
-        self.so_far[root] = peek(self.tape.seed)
+        self.so_far[root] = self.final[root]
         body = [
             _say(f"The backward pass starts at the result: {name} moves one for one with itself.")
         ]
@@ -172,7 +173,7 @@ class _Story:
         blocks: list[str] = []
         before: dict[Value, Any] = {}
         for share in shares:
-            source, sent = share.node.inputs[share.position], peek(share.value)
+            source, sent = share.node.inputs[share.position], self.passes.numbers[share.slot]
             earlier = self.so_far.get(source)
             before.setdefault(source, earlier)
             self.so_far[source] = sent if earlier is None else earlier + sent
@@ -193,8 +194,8 @@ class _Story:
         return _Step("Backward", title, body, box, neighbours, self._shown(*targets))
 
     def _share(self, share: Share, source: Value, earlier: Any) -> str:
-        gradient, sent = self.rules.symbol(source, gradient=True), peek(share.value)
-        rule = self.rules.rule(self.tape, share)
+        gradient, sent = self.rules.symbol(source, gradient=True), self.passes.numbers[share.slot]
+        rule = self.rules.rule(share)
         body = self._worked(gradient, "=" if earlier is None else "+=", rule, sent)
         name = self.names[source]
         if earlier is not None:
@@ -206,7 +207,7 @@ class _Story:
                 body.append(self._line(self.writer.write(gradient), "=", added, total))
             else:
                 body.append(_rows([(escaped(words), array) for words, array in addends.items()]))
-        elif self.tape.gradients[source] is not share.value:
+        elif self.passes.gradients[source] != share.slot:
             body.append(_say(f"{name} is used again, so more will be added to this."))
         return f'<div class="share">{"".join(body)}</div>'
 
@@ -217,7 +218,7 @@ class _Story:
 
     def _worked(self, left: Term, sign: str, right: Term, result: Any) -> list[str]:
         """A formula with its numbers: written in if they are scalars, and otherwise listed."""
-        symbols = [part for part in parts(right) if part.op == "symbol"]
+        symbols = [part for part in parts(right) if part.op is SYMBOL]
         stages = [self._written(right)]
         if all(np.size(a) == 1 for a in [result, *map(self._array, symbols)]):
             if right.size <= _LONGEST_FORMULA:
@@ -236,7 +237,7 @@ class _Story:
 
     def _written(self, term: Term) -> str:
         if term.size > _LONGEST_FORMULA:
-            return self.math.call(term.op, [self.math.words(f"{len(term.args):,} inputs")])
+            return self.math.call(term.op.name, [self.math.words(f"{len(term.args):,} inputs")])
         return self.writer.write(term)
 
     def _array(self, symbol: Term, gradients: dict[Value, Any] | None = None) -> Any:
@@ -266,7 +267,7 @@ class _Story:
         return f'<p class="formula">{"".join(map(self.math.formula, [left, *pieces]))}</p>'
 
     def _table(self, symbols: list[Term], gradients: dict[Value, Any] | None = None) -> str:
-        shown = [symbol for symbol in symbols[:_MOST_LINES] if symbol.op == "symbol"]
+        shown = [symbol for symbol in symbols[:_MOST_LINES] if symbol.op is SYMBOL]
         listed = _rows([(self._label(s), self._array(s, gradients)) for s in shown])
         return listed + _more(len(symbols) - _MOST_LINES)
 

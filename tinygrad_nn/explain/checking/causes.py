@@ -14,6 +14,8 @@ import numpy as np
 
 from ...engine.arrays import Array
 from ...engine.backward import backpropagate
+from ...engine.ops.reductions import SUM
+from ...engine.ops.shape import RESHAPE
 from ...engine.value import Value
 from ..nodes import operation
 from .phrases import Phrases
@@ -123,8 +125,7 @@ class Diagnosis:
         # Axes of length 1 are not a sum left undone, unless the graph itself broadcast to them.
         users = self._replay.uses.get(case.node, ())
         if hand.size > true.size or any(
-            user.shape == hand.shape != true.shape and str(user.op) != "reshape"
-            for user, _ in users
+            user.shape == hand.shape != true.shape and user.op is not RESHAPE for user, _ in users
         ):
             for axes in _surplus_axes(hand.shape, true.shape):
                 if case.close(hand.sum(axes).reshape(true.shape), true):
@@ -166,7 +167,7 @@ class Diagnosis:
 
     @cached_property
     def _row_counts(self) -> list[int]:
-        sums = [node._saved[0] for node in self._replay.nodes if str(node.op) == "sum"]
+        sums = [node._saved[0] for node in self._replay.nodes if node.op is SUM]
         return sorted({n for x in sums if x.ndim for n in (len(x), x.size) if n > 1})
 
     @cached_property

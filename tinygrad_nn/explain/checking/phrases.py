@@ -9,8 +9,8 @@ from ...engine.value import Value
 from ..equations.formulas import Writer
 from ..equations.lines import Translator
 from ..equations.notation import Text
-from ..equations.tape import Entry
-from ..equations.terms import Term
+from ..equations.passes import Passes
+from ..equations.terms import SYMBOL, Term
 from ..names import node_names
 from ..words import shortened
 
@@ -24,7 +24,7 @@ class Phrases:
 
     @cached_property
     def _translator(self) -> Translator:
-        return Translator(ancestors([self._root]))
+        return Translator(Passes(ancestors([self._root])))
 
     @cached_property
     def _names(self) -> dict[Value, str]:
@@ -42,13 +42,13 @@ class Phrases:
         return f"{name} = {written}" if (name := self.name(node)) else written
 
     def _formula(self, node: Value, depth: int) -> Term:
-        assert node.op is not None
-        terms = {source: self._term(source, depth - 1) for source in node.inputs}
-        return self._translator.translate(node, Entry(node.op, node.inputs, node.params), terms)
+        slots = self._translator.passes.slots
+        terms = {slots[source]: self._term(source, depth - 1) for source in node.inputs}
+        return self._translator.translate(slots[node], terms)
 
     def _term(self, node: Value, depth: int) -> Term:
         if node in self._names or self._translator.is_literal(node):
             return self._translator.symbol(node)
         if node.op is not None and depth:
             return self._formula(node, depth)
-        return Term("symbol", (), node.shape, {"name": "…" if node.requires_grad else "data"})
+        return Term(SYMBOL, (), node.shape, {"name": "…" if node.requires_grad else "data"})

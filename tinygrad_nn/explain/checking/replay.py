@@ -14,13 +14,14 @@ from ...engine.arrays import FLOAT32, FLOAT64, Array
 from ...engine.backward import ancestors, backpropagate
 from ...engine.context import Intercept
 from ...engine.op import Op
+from ...engine.ops.elementwise import CAST
+from ...engine.ops.reductions import LOG_SOFTMAX, NORM
+from ...engine.program import Program
 from ...engine.value import Value, constant
-from ..nodes import forward_arrays, is_users
+from ..nodes import is_users
 
 Gradients = dict[Value, Any]
 
-# Their derivatives jump, and are constant between the jumps.
-_PIECEWISE = frozenset({"relu", "leaky_relu", "abs", "clip", "maximum", "minimum", "max", "min"})
 _SHAKE = 1e-13  # well above rounding, and so small that its effects are in proportion to it
 _SHAKES = 3
 _MARGIN = 8
@@ -36,8 +37,11 @@ class Replay:
         recorded = ancestors([root], tracked_only=True)
         # The types whose rounding the user's own run, and this one, went through.
         self.precision = FLOAT32 if any(node.dtype == FLOAT32 for node in recorded) else FLOAT64
-        self.copy_of, self.numbers = _copy(recorded, _is_piecewise)
+        self.copy_of, self.numbers = _copy(recorded)
         self.nodes = list(self.copy_of.values())
+        self._program, self._slots = Program.of_graph(self.nodes)
+        self._arrays = self._program.constants
+        self._arrays.update({self._slots[node]: array for node, array in self.numbers.items()})
         self.root = self.copy_of[root]
         self.loss = float(np.sum(self.numbers[self.root]))
         self.uses: dict[Value, list[tuple[Value, int]]] = defaultdict(list)
@@ -67,12 +71,14 @@ class Replay:
 
     def moved(self, path: Sequence[Value], numbers: Array) -> dict[Value, Any]:
         """The numbers of the nodes in a `downstream` path, once its first holds `numbers`."""
-        moved, usual = {path[0]: numbers[()]}, self.numbers
-        for node in path[1:]:
-            pairs = zip(node.inputs, node._saved, strict=True)
-            arrays = [moved[v] if v in moved else usual.get(v, saved) for v, saved in pairs]
-            moved[node] = _forward(node, arrays)
-        return moved
+        slots, instructions = [self._slots[node] for node in path], self._program.instructions
+        unmoved = {source for slot in slots[1:] for source in instructions[slot].inputs} - {*slots}
+        given = {slot: self._arrays[slot] for slot in unmoved} | {slots[0]: numbers[()]}
+
+        def apply(slot: int, arrays: list[Any]) -> Any:
+            return _forward(instructions[slot].op, arrays, instructions[slot].params)
+
+        return dict(zip(path, self._program.run(given, slots, apply), strict=True))
 
     def rounding(self, node: Value | None, precision: np.dtype[Any]) -> float:
         """How far arithmetic in `precision` may move a node's gradient, or for None the loss.
@@ -104,18 +110,18 @@ class Replay:
     @cached_property
     def sides(self) -> list[Gradients]:
         """The gradients if every kink that the run met exactly is taken from one side."""
-        if not any(node.op and _is_piecewise(node.op) for node in self.nodes):
+        if not any(node.op and node.op.piecewise for node in self.nodes):
             return []
         sides = []
         for side in (1, -1):
-            copies, _ = _copy(self.nodes, _is_piecewise)
+            copies, _ = _copy(self.nodes)
             for node in copies.values():
-                if node.op is not None and _is_piecewise(node.op):
+                if node.op is not None and node.op.piecewise:
                     x, *others = node._saved
                     ranks = np.arange(x.size, 0, -1).reshape(x.shape)  # which also breaks ties
                     nudge = np.nan_to_num(np.spacing(np.abs(x))) * ranks
                     node._saved = [x + side * nudge, *others]
-                    node._array = _forward(node, node._saved)
+                    node._array = _forward(node.op, node._saved, node.params)
             gradients = _backward(copies[self.root])
             sides.append({v: gradients[copy] for v, copy in copies.items() if copy in gradients})
         return sides
@@ -140,12 +146,8 @@ def work(nodes: Iterable[Value]) -> float:
     return total
 
 
-def _is_piecewise(op: Op) -> bool:
-    return op.name in _PIECEWISE and not is_users(op)
-
-
 def _may_jump(op: Op) -> bool:
-    return op.name in _PIECEWISE or op.name == "norm" or is_users(op)
+    return op.piecewise or op is NORM or is_users(op)
 
 
 def _backward(
@@ -159,34 +161,38 @@ def _wide(array: Any) -> Any:
     return array.astype(FLOAT64) if array.dtype == FLOAT32 else array
 
 
-def _forward(node: Value, arrays: Sequence[Any]) -> Any:
-    assert node.op is not None
-    return arrays[0] if node.op.name == "cast" else _wide(node.op.forward(*arrays, **node.params))
+def _forward(op: Op | None, arrays: Sequence[Any], params: Any) -> Any:
+    assert op is not None
+    return arrays[0] if op is CAST else _wide(op.forward(*arrays, **params))
 
 
 def _copy(
-    nodes: Sequence[Value], settled: Callable[[Op], bool], alter: Callable[[Any], Any] = _wide
+    nodes: Sequence[Value],
+    frozen: Callable[[Op], bool] = attrgetter("piecewise"),
+    alter: Callable[[Any], Any] = _wide,
 ) -> tuple[dict[Value, Value], dict[Value, Any]]:
     """A copy of each node, and the copies' numbers, each computed anew and passed to `alter`.
 
-    The rules of a `settled` operation see its old numbers, so rounding never flips a decision.
+    The rules of a `frozen` operation see its old numbers, so rounding never flips a decision.
     """
-    used = forward_arrays(nodes)
-    copies: dict[Value, Value] = {}
-    numbers: dict[Value, Any] = {}
-    for node in nodes:
-        copy = copies[node] = constant(None)
-        copy._tracked = True
-        if node.op is None:
-            copy._array = numbers[copy] = alter(used[node])
-            continue
-        copy.op, copy.params = node.op, node.params
-        copy.inputs = tuple(copies.get(source, source) for source in node.inputs)
-        pairs = zip(copy.inputs, node._saved, strict=True)
-        copy._saved = [numbers[v] if v in numbers else _wide(saved) for v, saved in pairs]
-        copy._array = numbers[copy] = alter(_forward(node, copy._saved))
-        if node.op.name == "log_softmax":  # the log of a rounded 1 is off by more than its size
-            copy._array = numbers[copy] = copy._array + (alter(np.ones(node.shape)) - 1)
-        if settled(node.op):
+    program, slots = Program.of_graph(nodes)
+    originals, numbers = list(slots), dict[Value, Any]()
+
+    def apply(slot: int, inputs: list[Value]) -> Value:
+        node, op = originals[slot], program.instructions[slot].op
+        if not node.requires_grad and node is not nodes[-1]:
+            return constant(_wide(program.constants[slot]))
+        saved = [numbers.get(source, source._array) for source in inputs]
+        array = alter(_forward(op, saved, node.params) if op else program.constants[slot])
+        if op is LOG_SOFTMAX:  # the log of a rounded 1 is off by more than its size
+            array = array + (alter(np.ones(node.shape)) - 1)
+        copy = constant(array)
+        numbers[copy] = array
+        copy.op, copy.params, copy.inputs = op, node.params, tuple(inputs)
+        copy._saved, copy._tracked = saved, True
+        if op is not None and frozen(op):
             copy._array, copy._saved = _wide(node._array), [_wide(a) for a in node._saved]
-    return copies, numbers
+        return copy
+
+    copies = program.run({}, [slots[node] for node in nodes], apply)
+    return dict(zip(nodes, copies, strict=True)), numbers

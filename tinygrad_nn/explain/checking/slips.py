@@ -10,6 +10,12 @@ from typing import Any
 import numpy as np
 
 from ...engine.backward import unbroadcast
+from ...engine.op import ADD, MULTIPLY
+from ...engine.ops.elementwise import WHERE
+from ...engine.ops.indexing import GATHER
+from ...engine.ops.operators import DIVIDE, NEGATIVE, SUBTRACT
+from ...engine.ops.products import MATMUL
+from ...engine.ops.reductions import SOFTMAX
 from ...engine.value import Value
 from .replay import Replay
 
@@ -37,26 +43,21 @@ class Slip:
         return unbroadcast(self.kind.share(node, position, g), node._saved[position])
 
 
-def _name(node: Value) -> str:
-    return str(node.op)
-
-
-def _is_elementwise(node: Value, position: int) -> bool:
-    assert node.op is not None
-    if node.op.family == "opaque":  # a user's primitive, or cumsum
-        return _name(node) != "cumsum" and node.shape == node._saved[position].shape
-    return node.op.family == "elementwise" or _name(node) == "softmax"
-
-
 def _has_derivative(node: Value, position: int) -> bool:
-    if _name(node) in ("add", "identity", "cast") or (_name(node), position) == ("subtract", 0):
-        return False
-    return _is_elementwise(node, position)
+    """Whether the edge multiplies each element by a local derivative other than 1."""
+    op = node.op
+    assert op is not None
+    if op.family == "opaque":  # a user's primitive may well be element-wise
+        return bool(node.shape == node._saved[position].shape)
+    if op.linear:
+        return op is NEGATIVE or (op, position) == (SUBTRACT, 1)
+    return op is SOFTMAX or (op.family == "elementwise" and op is not ADD)
 
 
 def _is_function(node: Value, position: int) -> bool:
     """An element-wise function of one variable, other than plain arithmetic."""
-    arithmetic = _name(node) in ("multiply", "weigh", "subtract", "negative", "where")
+    assert node.op is not None
+    arithmetic = node.op.linear or node.op.symbol == "*" or node.op is WHERE
     alone = sum(source.requires_grad for source in node.inputs) == 1
     same_shape = node.shape == node._saved[position].shape
     return alone and same_shape and not arithmetic and _has_derivative(node, position)
@@ -64,12 +65,10 @@ def _is_function(node: Value, position: int) -> bool:
 
 def is_constant_factor(node: Value, position: int) -> bool:
     """Whether the edge only multiplies by a fixed number, as a mean or a minus sign does."""
-    if _name(node) in ("negative", "subtract"):
-        return True
-    if _name(node) == "multiply" or (_name(node), position) == ("divide", 0):
+    if node.op is MULTIPLY or (node.op, position) == (DIVIDE, 0):
         other = node.inputs[1 - position]
         return other.size == 1 and not other.requires_grad
-    return False
+    return node.op in (NEGATIVE, SUBTRACT)
 
 
 def _with_input(node: Value, position: int, array: Any) -> list[Any]:
@@ -104,7 +103,7 @@ def _last_write(node: Value, position: int, g: Any) -> Any:
 
 
 def _has_square_factor(node: Value, position: int) -> bool:
-    other: Any = node._saved[1 - position] if _name(node) == "matmul" else np.zeros(())
+    other: Any = node._saved[1 - position] if node.op is MATMUL else np.zeros(())
     return bool(other.ndim == 2 and other.shape[0] == other.shape[1] > 1)
 
 
@@ -139,7 +138,7 @@ KINDS = (
     DROPPED,
     Kind(
         "dropped_path",
-        lambda node, position: _name(node) == "gather",
+        lambda node, position: node.op is GATHER,
         _last_write,
         "{equation} picks some elements of {input} more than once, and you counted only the last "
         "pick: use np.add.at, since += skips repeated indices.",

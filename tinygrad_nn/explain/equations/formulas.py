@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from ...engine.op import ADD, MULTIPLY
+from ...engine.ops import elementwise, indexing, operators, products, reductions
+from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
 from ...engine.value import Value
 from .notation import Text
-from .terms import Term, is_elementwise, parts, unspread
+from .terms import INDICATOR, NUMBER, OUTER, SCALE, SYMBOL, Term, parts, unspread
 
 
 class Level(IntEnum):
@@ -31,18 +34,14 @@ class Piece(NamedTuple):
     negative: bool = False  # `text` lacks its sign, so that a sum can write a − b
 
 
-_RELATIONS = {
-    **{"less": "<", "less_equal": "≤", "greater": ">", "greater_equal": "≥"},
-    **{"equal": "=", "not_equal": "≠", "bitwise_and": "∧", "bitwise_or": "∨", "bitwise_xor": "⊕"},
+# The signs of mathematics, by Python's.
+RELATIONS = dict(zip("< <= > >= == != & | ^".split(), "<≤>≥=≠∧∨⊕", strict=True))  # noqa: SIM905
+_SHORT_NAMES = {
+    elementwise.SIGMOID: "σ",
+    elementwise.NORMAL_CDF: "Φ",
+    elementwise.MAXIMUM: "max",
+    elementwise.MINIMUM: "min",
 }
-_FUNCTIONS = {
-    "sigmoid": "σ",
-    "normal_cdf": "Φ",
-    "maximum": "max",
-    "minimum": "min",
-    "unslice": "place",
-}
-_UNSAID = ("keepdims", "shape", "what")  # parameters that the reader can do without
 
 
 def index_text(key: tuple[Any, ...]) -> str:
@@ -73,18 +72,19 @@ class Writer:
 
     def write(self, term: Term, symbol: Callable[[Term], Piece] | None = None) -> str:
         """`symbol` can put something else, such as numbers, in the place of names."""
-        silent = _silent_reshapes(parts(term))
-        term = unspread(term)  # an equation holds element by element
-        pieces: dict[Term, Piece] = {}
+        pieces = {part: symbol(part) for part in parts(term) if symbol and part.op is SYMBOL}
+        silent, term = _silent_reshapes(parts(term)), unspread(term)  # it holds element by element
+        text = self._within(self._written(term, pieces, silent), Level.RELATION)
+        return self.notation.fence(text, "[]") if term.op.symbol in RELATIONS else text
+
+    def _written(self, term: Term, known: dict[Term, Piece], silent: Container[Term] = ()) -> Piece:
+        """The piece for `term`. Those for its parts are taken from `known`, or added to it."""
         for part in parts(term):
-            if part.op == "symbol":
-                pieces[part] = (symbol or self._symbol)(part)
-            elif part in silent:
-                pieces[part] = pieces[part.args[0]]
-            else:
-                pieces[part] = self._piece(part, pieces)
-        text = self._within(pieces[term], Level.RELATION)
-        return self.notation.fence(text, "[]") if term.op in _RELATIONS else text
+            if part in silent:
+                known[part] = known[part.args[0]]
+            elif part not in known:
+                known[part] = self._symbol(part) if part.op is SYMBOL else self._piece(part, known)
+        return known[term]
 
     def number(self, value: float, precision: int = 6) -> Piece:
         size = digits(value, precision)
@@ -109,67 +109,67 @@ class Writer:
         return Piece(self.notation.row(a, self.notation.operator(sign), b), level)
 
     def _piece(self, term: Term, pieces: Mapping[Term, Piece]) -> Piece:
-        write, within, params = self.notation, self._within, term.params
-        if term.op == "number":
+        write, within, op, params = self.notation, self._within, term.op, term.params
+        if op is NUMBER:
             return self.number(params["value"])
         args = [pieces[arg] for arg in term.args]
         a, b = args[0], args[-1]
-        match term.op:
-            case "scale":
-                return self._scaled(params["factor"], term.args[0], a, pieces)
-            case "add":
-                right = within(b._replace(negative=False), Level.LOOSE if b.negative else Level.SUM)
-                return self._infix(within(a, Level.SUM), "+−"[b.negative], right, Level.SUM)
-            case "subtract":
+        if op is SCALE:
+            return self._scaled(params["factor"], term.args[0], a, pieces)
+        if op is ADD:
+            right = within(b._replace(negative=False), Level.LOOSE if b.negative else Level.SUM)
+            return self._infix(within(a, Level.SUM), "+−"[b.negative], right, Level.SUM)
+        if op is MULTIPLY:
+            return self._product(a, "⊙" if all(x.shape for x in term.args) else "·", b)
+        if op is BROADCAST:
+            ones = Piece(write.number("𝟏"))
+            return ones if term.args[0].is_number(1) else self._product(a, "⊙", ones)
+        if op in (products.MATMUL, OUTER):
+            chained = op is term.args[0].op is products.MATMUL
+            left = within(a, Level.MATRIX if chained else Level.FRACTION)
+            return self._infix(left, op.symbol or "⊗", within(b, Level.FRACTION), Level.MATRIX)
+        if op is INDICATOR:
+            return a if a.level >= Level.POWER else self._fenced(a, "[]")
+        if op is TRANSPOSE and _swaps_last_axes(params["axes"]):
+            return Piece(write.transposed(within(a, Level.ATOM)), Level.POWER)
+        if op is RESHAPE and _long_axes(term) == term.args[0].shape:
+            key = ", ".join("None" if n == 1 else ":" for n in term.shape)
+            return self._indexed(a, [write.words(key)])
+        if op.symbol in RELATIONS:
+            sides = within(a, Level.SUM), within(b, Level.SUM)
+            return self._infix(sides[0], RELATIONS[op.symbol], sides[1], Level.RELATION)
+        match op:
+            case operators.SUBTRACT:
                 return self._infix(within(a, Level.SUM), "−", within(b, Level.LOOSE), Level.SUM)
-            case "negative":
+            case operators.NEGATIVE:
                 return Piece(within(a, Level.LOOSE), Level.LOOSE, negative=True)
-            case "multiply":
-                return self._product(a, "⊙" if all(x.shape for x in term.args) else "·", b)
-            case "broadcast_to":
-                ones = Piece(write.number("𝟏"))
-                return ones if term.args[0].is_number(1) else self._product(a, "⊙", ones)
-            case "matmul" | "outer":
-                chained = term.op == term.args[0].op == "matmul"
-                left = within(a, Level.MATRIX if chained else Level.FRACTION)
-                sign = "@" if term.op == "matmul" else "⊗"
-                return self._infix(left, sign, within(b, Level.FRACTION), Level.MATRIX)
-            case "divide":
+            case operators.DIVIDE:
                 return self._quotient(a, b)
-            case "power":
+            case operators.POWER:
                 return self._power(a, b)
-            case "whole_power" | "square":
+            case operators.WHOLE_POWER | elementwise.SQUARE:
                 return self._power(a, Piece(write.number(str(params.get("exponent", 2)))))
-            case "sqrt":
-                return Piece(write.root(within(a, Level.RELATION)), Level.POWER)
-            case "indicator" if a.level >= Level.POWER:
-                return a
-            case "abs" | "indicator":
-                return Piece(
-                    write.fence(within(a, Level.RELATION), "||" if term.op == "abs" else "[]")
-                )
-            case "norm" if not _axes_text(term):
-                return Piece(write.fence(within(a, Level.RELATION), "‖‖"))
-            case "sum":
-                summand = within(a, Level.LOOSE if term.args[0].op == "sum" else Level.MATRIX)
-                return Piece(write.row(write.summation(_axes_text(term)), summand), Level.LOOSE)
-            case "invert":
+            case operators.INVERT:
                 return Piece(write.row(write.sign("¬"), within(a, Level.ATOM)), Level.LOOSE)
-            case "transpose" if _swaps_last_axes(params["axes"]):
-                return Piece(write.transposed(within(a, Level.ATOM)), Level.POWER)
-            case "slice":
+            case elementwise.SQRT:
+                return Piece(write.root(within(a, Level.RELATION)), Level.POWER)
+            case elementwise.ABS:
+                return self._fenced(a, "||")
+            case reductions.NORM if not _axes_text(term):
+                return self._fenced(a, "‖‖")
+            case reductions.SUM:
+                summand = within(a, Level.LOOSE if term.args[0].op is op else Level.MATRIX)
+                return Piece(write.row(write.summation(_axes_text(term)), summand), Level.LOOSE)
+            case indexing.SLICE:
                 return self._indexed(a, [write.words(index_text(params["key"]))])
-            case "gather":
+            case indexing.GATHER:
                 return self._indexed(a, [within(index, Level.RELATION) for index in args[1:]])
-            case "reshape" if _long_axes(term) == term.args[0].shape:
-                key = ", ".join("None" if n == 1 else ":" for n in term.shape)
-                return self._indexed(a, [write.words(key)])
-            case op if op in _RELATIONS:
-                sides = within(a, Level.SUM), within(b, Level.SUM)
-                return self._infix(sides[0], _RELATIONS[op], sides[1], Level.RELATION)
-        name = params["name"] if term.op == "primitive" else _FUNCTIONS.get(term.op, term.op)
+        name = _SHORT_NAMES.get(op) or op.title or op.name
         listed = [within(arg, Level.RELATION) for arg in args]
         return Piece(write.call(name, [*listed, *map(write.words, _settings(term))]))
+
+    def _fenced(self, inside: Piece, brackets: str) -> Piece:
+        return Piece(self.notation.fence(self._within(inside, Level.RELATION), brackets))
 
     def _product(self, a: Piece, sign: str, b: Piece) -> Piece:
         left, right = (self._within(factor, Level.PRODUCT) for factor in (a, b))
@@ -196,8 +196,8 @@ class Writer:
     def _scaled(
         self, factor: float, core: Term, body: Piece, pieces: Mapping[Term, Piece]
     ) -> Piece:
-        above, below = _ratio(abs(factor))
-        if core.op == "divide":
+        above, below = self._ratio(abs(factor))
+        if core.op is operators.DIVIDE:
             top, bottom = (pieces[arg] for arg in core.args)
             top = self._times(above, None if core.args[0].is_number(1) else top)
             scaled = self._quotient(top, self._times(below, bottom))
@@ -207,8 +207,19 @@ class Writer:
             scaled = self._quotient(self._times(above, body), self._times(below, None))
         else:
             ratio = self.notation.fraction(*map(self.notation.number, (above, below)))
-            scaled = self._after(ratio, body, is_sum=core.op == "sum")
+            scaled = self._after(ratio, body, is_sum=core.op is reductions.SUM)
         return scaled._replace(negative=factor < 0)
+
+    def _ratio(self, size: float) -> tuple[str, str]:
+        """A constant factor as a fraction, where that is how it arose: a half, or a mean."""
+        if 1e-6 < size < 10:
+            is_short = len(digits(size)) < 6
+            for above in (1,) if is_short else (1, 2, 3):
+                below = round(above / size)
+                is_decimal = is_short and below % 10 == 0
+                if below and not is_decimal and math.isclose(above / below, size, rel_tol=2e-7):
+                    return str(above), str(below)
+        return digits(size), "1"
 
     def _times(self, number: str, body: Piece | None) -> Piece:
         if body is None:
@@ -223,35 +234,22 @@ class Writer:
         return Piece(self.notation.times(coefficient, factor), level)
 
 
-def _ratio(size: float) -> tuple[str, str]:
-    """A constant factor as a fraction, where that is how it arose: a half, or a mean."""
-    if 1e-6 < size < 10:
-        is_short = len(digits(size)) < 6
-        for above in (1,) if is_short else (1, 2, 3):
-            below = round(above / size)
-            is_decimal = is_short and below % 10 == 0
-            if below and not is_decimal and math.isclose(above / below, size, rel_tol=2e-7):
-                return str(above), str(below)
-    return digits(size), "1"
-
-
 def _silent_reshapes(ordered: list[Term]) -> set[Term]:
     """Axes of length 1 are worth showing only where they steer a broadcast or a product."""
     whole = ordered[-1]
-    is_the_point = len(ordered) == 2 and not ordered[0].params.get(
-        "gradient"
-    )  # column = x[:, None]
-    steering = {whole} if is_the_point and whole.op == "reshape" else set()
+    # In `column = x[:, None]`, the reshape is all that the line says.
+    alone = len(ordered) == 2 and not ordered[0].params.get("gradient")
+    steering = {whole} if alone and whole.op is RESHAPE else set()
     for term in reversed(ordered):
         for arg in term.args:
-            if is_elementwise(term.op):
+            if term.op.family == "elementwise":
                 size = math.prod(arg.shape)
                 steers = size > 1 and (term in steering or size < math.prod(term.shape))
             else:
-                steers = term.op != "sum" or bool(_axes_text(term))
+                steers = term.op is not reductions.SUM or bool(_axes_text(term))
             if steers:
                 steering.add(arg)
-    reshapes = [term for term in ordered if term.op == "reshape" and term not in steering]
+    reshapes = [term for term in ordered if term.op is RESHAPE and term not in steering]
     return {term for term in reshapes if _long_axes(term) == _long_axes(term.args[0])}
 
 
@@ -274,20 +272,16 @@ def _axes_text(term: Term) -> str:
 
 def _settings(term: Term) -> list[str]:
     """The parameters to write after the arguments of a function."""
-    params = term.params
-    match term.op:
-        case "primitive":
-            return []
-        case "reshape":
-            return [str(term.shape)]
-        case "einsum":
-            return ["{},{}->{}".format(*params["subscripts"])]
-        case "unslice":
-            return [f"[{index_text(params['key'])}] of zeros{term.shape}".replace(",)", ")")]
-        case "stack" | "concatenate":
-            return [f"axis {params['axis']}"] if params["axis"] else []
-        case "softmax" | "log_softmax" if params["axis"] == (len(term.shape) - 1,):
-            return []
+    op, params = term.op, term.params
+    if op is RESHAPE:
+        return [str(term.shape)]
+    if "subscripts" in params:
+        return ["{},{}->{}".format(*params["subscripts"])]
+    if "key" in params:
+        return [f"[{index_text(params['key'])}] of zeros{term.shape}".replace(",)", ")")]
+    if op.family == "join":
+        return [f"axis {params['axis']}"] if params["axis"] else []
     if "axis" in params:
-        return list(filter(None, [_axes_text(term)]))
-    return [f"{key} {value}" for key, value in params.items() if key not in _UNSAID]
+        is_default = "keepdims" not in params and params["axis"] == (len(term.shape) - 1,)
+        return [] if is_default or not _axes_text(term) else [_axes_text(term)]
+    return [f"{key} {value}" for key, value in params.items() if key != "shape"]

@@ -1,117 +1,140 @@
 """Equations as a Python function that needs only NumPy.
 
-Only the forward meaning of each operation is spelled out here. The backward lines are made of
-the same operations, by their own rules.
+What an operation means is not typed again here: its own forward runs on symbols, which spell it.
 """
 
 from __future__ import annotations
 
+import inspect
 import keyword
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...engine.op import BUILT_IN
+from ...engine.arrays import FLOAT64
+from ...engine.axes import viewed
+from ...engine.op import BUILT_IN, Op
+from ...engine.ops.elementwise import WEIGH
+from ...engine.ops.indexing import GATHER, SLICE
+from ...engine.primitive import UserForward, UserRule
+from ...engine.symbols import Symbol
 from ...engine.value import Value
 from ..names import unique
-from .formulas import index_text
+from .formulas import RELATIONS, Level, Piece, Writer
 from .lines import Equations
-from .terms import Term, parts
+from .notation import Text
+from .terms import NUMBER, SCALE, SYMBOL, Term, parts
 
 _LARGEST_DEFAULT = 100_000  # elements; a larger constant has to be passed in
+_SIGNS = {"−": "-", "·": "*", "⊙": "*", "¬": "~", **{v: k for k, v in RELATIONS.items()}}
+_OPERATORS = {*_SIGNS.values(), "+", "/", "@", "**"}
+_CALL = Op("call", "opaque", str.format)  # its `code` has a {} for each argument
 
-_SUM, _PRODUCT, _UNARY, _ATOM = range(1, 5)
-_LEVELS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "@": _PRODUCT}
-
-# Any other operation is NumPy's function of the same name, or one of the helpers below.
-_TEMPLATES = {
-    "relu": "np.maximum({0}, 0.0)",
-    "step": "np.heaviside({0}, 1.0)",
-    "softplus": "np.logaddexp({0}, 0.0)",
-    "indicator": "np.where({0}, 1, 0)",
-    "cast": "np.asarray({0}).astype(np.{dtype})",
-    "truncate": "np.asarray({0}).astype(np.{dtype.type.__name__})",
-    "cumsum": "np.cumsum({0}, {axis[0]})",
-    "argmax": "np.argmax({0}, {axis[0]}, keepdims={keepdims})",
-    "argmin": "np.argmin({0}, {axis[0]}, keepdims={keepdims})",
-    "whole_power": "np.power({0}, {exponent})",
-    "reshape": "np.reshape({0}, {shape})",
-    "norm": "np.sqrt(np.sum(np.square({0}), axis={axis}, keepdims={keepdims}))",
-    "solve": "np.linalg.solve({0}, {1})",
-    "einsum": 'np.einsum("{subscripts[0]},{subscripts[1]}->{subscripts[2]}", {0}, {1})',
-    "stack": "np.stack([{all}], axis={axis})",
-    "concatenate": "np.concatenate([{all}], axis={axis})",
-    "unslice": "unslice({0}, np.s_[{index}], {shape})",
-}
-_HELPERS = {
-    "given": """(leaves, name, shape, dtype, default=None):
+_GIVEN = """def given(leaves, name, shape, dtype, default=None):
     if name not in leaves and default is None:
         raise TypeError(f"gradients() needs the leaf {name!r}")
     array = np.asarray(leaves[name] if name in leaves else np.reshape(default, shape), dtype)
     if array.shape != shape:
         raise ValueError(f"{name!r} has shape {array.shape}; expected {shape}")
-    return array""",
-    "sigmoid": """(x):
-    return np.exp(-np.logaddexp(0.0, -x))""",
-    "normal_cdf": """(x):
-    from math import erfc
+    return array"""
+_PLACE = '''def place(x, shape, pick):
+    """Zeros of this shape, with x added at the places that `pick` reads."""
+    whole = np.zeros(shape)
+    np.add.at(whole.reshape(-1), pick(np.arange(whole.size).reshape(shape)), x)
+    return whole'''
 
-    return 0.5 * np.vectorize(erfc, otypes=[float])(-x / np.sqrt(2))""",
-    "gelu": """(x):
-    return x * normal_cdf(x)""",
-    "leaky_relu": """(x, slope):
-    return np.where(x > 0, x, slope * x)""",
-    "guard": '''(g, share):
-    """A branch that was not taken has g = 0, and sends back 0 even where its rule gives NaN."""
-    return np.where((g == 0) & np.isnan(share), 0.0, share)''',
-    "weigh": """(weight, x):
-    return weight * np.where(weight == 0, 0.0, x)""",
-    "logsumexp": """(x, axis, keepdims):
-    top = np.max(x, axis=axis, keepdims=True, initial=-np.inf)
-    top = np.where(np.isfinite(top), top, 0.0)
-    total = np.log(np.sum(np.exp(x - top), axis=axis, keepdims=True)) + top
-    return total if keepdims else np.squeeze(total, axis)""",
-    "log_softmax": """(x, axis):
-    x = x - np.max(x, axis=axis, keepdims=True, initial=-np.inf)
-    return x - logsumexp(x, axis, keepdims=True)""",
-    "softmax": """(x, axis):
-    return np.exp(log_softmax(x, axis))""",
-    "unslice": """(x, key, shape):
-    whole = np.zeros(shape)
-    whole[key] = x
-    return whole""",
-    "scatter": """(x, *indices, shape):
-    whole = np.zeros(shape)
-    np.add.at(whole, indices, x)
-    return whole""",
-    "windows": """(x, size, stride):
-    view = np.lib.stride_tricks.sliding_window_view(x, size, axis=(-2, -1))
-    return view[..., :: stride[0], :: stride[1], :, :]""",
-    "overlap_add": """(x, size, stride, shape):
-    places = np.arange(np.prod(shape)).reshape(shape)
-    return scatter(x, windows(places, size, stride), shape=places.size).reshape(shape)""",
-}
+
+class _Python(Text):
+    """Python's operators, as a notation for `Writer`."""
+
+    def sign(self, sign: str) -> str:
+        return _SIGNS.get(sign, sign)
+
+    def operator(self, sign: str) -> str:
+        return f" {self.sign(sign)} "
+
+    def power(self, base: str, exponent: str) -> str:
+        return f"{base}**{exponent}"
+
+
+class _NumPy:
+    """The `Language` of NumPy's own calls. Its expressions are terms."""
+
+    def literal(self, number: Any, dtype: np.dtype[Any]) -> Term:
+        return Term(NUMBER, (), (), {"value": np.asarray(number, dtype).item()}, dtype=dtype)
+
+    def cast(self, x: Term, dtype: np.dtype[Any]) -> Term:
+        return _call(f"np.{dtype.type.__name__}", [x], {}, dtype)
+
+    def call(self, name: str, operands: Sequence[Term], dtype: np.dtype[Any]) -> Term:
+        if name in BUILT_IN and BUILT_IN[name].symbol in _OPERATORS:  # named after their ufuncs
+            return Term(BUILT_IN[name], tuple(operands), (), dtype=dtype)
+        return _call(f"np.{name}", operands, {}, dtype)
+
+    def fold(self, name: str, x: Term, axis: Any, keepdims: Any) -> Term:
+        options = {"axis": axis[0] if len(axis) == 1 else axis}
+        if keepdims:
+            options["keepdims"] = True
+        if name == "maximum" and 0 in x.shape:
+            options["initial"] = -np.inf
+        return _call("np.sum" if name == "add" else f"np.{name[:3]}", [x], options, x.dtype)
+
+
+class _Array(Symbol):
+    """A symbol that also spells what only NumPy knows: any function, method or slice."""
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.where:
+            return super().__array_function__(function, types, args, kwargs)
+        name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
+        return _Array(self.language, _call(name, args, kwargs, self.dtype))
+
+    def __getitem__(self, key: Any) -> _Array:
+        params = {"key": np.index_exp[key]}
+        return _Array(self.language, Term(SLICE, (self.expression,), (), params))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shape", "ndim", "size"):
+            return getattr(np.broadcast_to(0, self.expression.shape), name)
+        return super().__getattr__(name) if name[0] == "_" else partial(getattr(np, name), self)
+
+
+def _call(name: str, args: Sequence[Any], options: Mapping[str, Any], dtype: Any) -> Term:
+    terms: list[Term] = []
+
+    def code(arg: Any) -> str:
+        if isinstance(arg, Term | Symbol):
+            terms.append(arg.expression if isinstance(arg, Symbol) else arg)
+            return "{}"
+        if isinstance(arg, tuple | list) and any(isinstance(x, Symbol) for x in arg):
+            return f"[{', '.join(map(code, arg))}]"
+        return _literal(arg)
+
+    listed = [*map(code, args), *(f"{key}={code(arg)}" for key, arg in options.items())]
+    return Term(_CALL, tuple(terms), (), {"code": f"{name}({', '.join(listed)})"}, dtype=dtype)
 
 
 def write_source(equations: Equations, names: Mapping[Value, str]) -> str:
     return _Source(equations, names).text()
 
 
-class _Source:
+class _Source(Writer):
     def __init__(self, equations: Equations, names: Mapping[Value, str]) -> None:
-        self.equations, self.names = equations, names
-        self.helpers = {"given"}
+        super().__init__(_Python(), names, equations.nodes[-1])
+        self.equations = equations
+        self.functions = {_GIVEN: "given"}  # their names, by their source
         wanted: dict[Any, str] = {(node, False): _identifier(n) for node, n in names.items()}
-        for left in [
-            *(e.left for e in equations.forward + equations.backward),
-            *equations.constants,
-        ]:
+        lefts = [line.left for line in equations.forward + equations.backward]
+        for left in lefts + equations.constants:
             stem = left.params.get("name") or names.get(left.params["node"], "t")
             wanted[_key(left)] = _identifier("d_" * left.params.get("gradient", False) + stem)
-        self.variables = unique(wanted, ["np", "leaves", *_HELPERS, *keyword.kwlist])
+        reserved = ["np", "leaves", "given", "place", "whole", *BUILT_IN, *keyword.kwlist]
+        self.variables = unique(wanted, reserved)
 
     def text(self) -> str:
         equations, variables = self.equations, self.variables
@@ -123,19 +146,15 @@ class _Source:
             body.append(f"{variables[_key(constant)]} = {numbers}")
         for title, lines in (("Forward", equations.forward), ("Backward", equations.backward)):
             body += ["", f"# {title}"]
-            body += [f"{variables[_key(left)]} = {self._code(right)}" for left, right in lines]
+            body += [f"{variables[_key(left)]} = {self._code(right, {})}" for left, right in lines]
         body += ["", "return {"]
         for leaf in leaves:
             if leaf.requires_grad:
                 found = variables.get((leaf, True), f"np.zeros({leaf.shape})")
                 body.append(f"    {self.names[leaf]!r}: np.array({found}, np.{leaf.dtype}),")
         function = "\n    ".join(["def gradients(**leaves):", *body, "}"]).replace("    \n", "\n")
-
-        for name in reversed(_HELPERS):  # a helper calls only those above it
-            if name in self.helpers:
-                self.helpers.update(n for n in _HELPERS if f"{n}(" in _HELPERS[name])
-        helpers = [f"def {name}{code}" for name, code in _HELPERS.items() if name in self.helpers]
-        quiet = '@np.errstate(all="ignore")\n' * ("guard" in self.helpers)
+        quiet = '@np.errstate(all="ignore")\n' * ("guard" in self.functions.values())
+        helpers = [code.replace("…", name) for code, name in self.functions.items()]
         return "\n\n\n".join(["import numpy as np", *helpers, quiet + function]) + "\n"
 
     def _leaf(self, leaf: Value) -> str:
@@ -147,50 +166,57 @@ class _Source:
             return f"given({arguments})"
         return f"given({arguments}, default={_literal(np.ravel(array).tolist())})"
 
-    def _code(self, term: Term) -> str:
-        written: dict[Term, tuple[str, int]] = {}
-        for part in parts(term):
-            written[part] = self._step(part, [written[arg] for arg in part.args])
-        return written[term][0]
+    def number(self, value: float, precision: int = 17) -> Piece:
+        return Piece(_literal(value).lstrip("-"), negative=value < 0)
 
-    def _step(self, term: Term, args: list[tuple[str, int]]) -> tuple[str, int]:
-        op, params, codes = term.op, term.params, [code for code, _ in args]
+    def _ratio(self, size: float) -> tuple[str, str]:
+        return "1" if size == 1 else _literal(size), "1"
 
-        def operand(position: int, level: int) -> str:
-            return codes[position] if args[position][1] >= level else f"({codes[position]})"
+    def _symbol(self, term: Term) -> Piece:
+        return Piece(self.variables[_key(term)])
 
-        match op:
-            case "symbol":
-                return self.variables[_key(term)], _ATOM
-            case "number":
-                return _literal(params["value"]), _UNARY
-            case "scale" if params["factor"] == -1:
-                return "-" + operand(0, _PRODUCT), _PRODUCT
-            case "scale":
-                return f"{_literal(params['factor'])} * {operand(0, _UNARY)}", _PRODUCT
-            case "add" if term.args[1].op == "scale" and codes[1].startswith("-"):
-                return f"{operand(0, _SUM)} - {codes[1][1:]}", _SUM
-            case "transpose" if params["axes"] == (1, 0):
-                return operand(0, _ATOM) + ".T", _ATOM
-            case "slice":
-                return f"{operand(0, _ATOM)}[{index_text(params['key'])}]", _ATOM
-            case "gather":
-                return f"{operand(0, _ATOM)}[{', '.join(codes[1:])}]", _ATOM
-            case "primitive":
-                raise ValueError(
-                    f"numpy_source cannot write out {params['name']!r}: a primitive's function and "
-                    "rules must run on Values, using only this library's operations"
-                )
-        self.helpers.add(op)
-        if op in _TEMPLATES:
-            index = index_text(params["key"]) if "key" in params else None
-            return _TEMPLATES[op].format(*codes, all=", ".join(codes), index=index, **params), _ATOM
-        sign = BUILT_IN[op].symbol if op in BUILT_IN and op not in _HELPERS else None
-        if len(args) == 2 and sign in _LEVELS:
-            level = _LEVELS[sign]
-            return f"{operand(0, level)} {sign} {operand(1, level + 1)}", level
-        listed = ", ".join([*codes, *(f"{key}={value!r}" for key, value in params.items())])
-        return f"{'np.' * (op not in _HELPERS)}{op}({listed})", _ATOM
+    def _code(self, term: Term, known: dict[Term, Piece]) -> str:
+        return self._within(self._written(term, known), Level.RELATION)
+
+    def _piece(self, term: Term, pieces: Mapping[Term, Piece]) -> Piece:
+        op, params, args = term.op, term.params, [pieces[arg] for arg in term.args]
+        codes = [self._within(arg, Level.RELATION) for arg in args]
+        if op in (NUMBER, SCALE, SLICE, GATHER) or (op.symbol in _OPERATORS and op is not WEIGH):
+            return super()._piece(term, pieces)
+        if op is _CALL:
+            return Piece(op(params["code"], *codes))
+        if params.get("axes") == (1, 0):
+            return Piece(self._within(args[0], Level.ATOM) + ".T")
+        if op.family in ("unview", "scatter"):  # the adjoint of a pick puts its input back
+            self.functions[_PLACE], whole = "place", Term(SYMBOL, (), term.shape)
+            pick = Term(op.view or GATHER, (whole, *term.args[1:]), (), viewed(params))
+            picked = self._code(pick, {**pieces, whole: Piece("whole")})
+            return Piece(f"place({codes[0]}, {term.shape}, lambda whole: {picked})")
+        if isinstance(getattr(op.forward, "__self__", op.forward), UserForward | UserRule):
+            raise ValueError(
+                f"numpy_source cannot write out {op.name!r}: a primitive's function and "
+                "rules must run on Values, using only this library's operations"
+            )
+        dtypes = self.equations.algebra.input_types.get(term, [FLOAT64] * len(args))
+        inputs = [Term(SYMBOL, (), x.shape, dtype=dtypes[i]) for i, x in enumerate(term.args)]
+        body = op.forward(*(_Array(_NumPy(), x) for x in inputs), **params).expression
+        uses = Counter(arg for part in parts(body) for arg in part.args)
+        if max(uses.values(), default=1) == 1:
+            return self._written(body, dict(zip(inputs, args, strict=True)))
+        return Piece(f"{self._function(op, inputs, body, uses)}({', '.join(codes)})")
+
+    def _function(self, op: Op, inputs: list[Term], body: Term, uses: Counter[Term]) -> str:
+        """Define a function for an operation that uses something twice, and return its name."""
+        arguments = list(inspect.signature(op.forward).parameters)[: len(inputs)]
+        known = dict(zip(inputs, map(Piece, arguments), strict=True))
+        lines = [f"def …({', '.join(arguments)}):"]
+        for part in parts(body):
+            if part.args and (uses[part] > 1 or len(self._code(part, known)) > 70):
+                lines.append(f"t{len(lines)} = {self._code(part, known)}")
+                known[part] = Piece(f"t{len(lines) - 1}")
+        source = "\n    ".join([*lines, f"return {self._code(body, known)}"])
+        name = unique({0: op.name}, [*self.functions.values(), *self.variables.values()])[0]
+        return self.functions.setdefault(source, name)
 
 
 def _key(symbol: Term) -> Any:
@@ -205,4 +231,4 @@ def _identifier(name: str) -> str:
 
 
 def _literal(numbers: Any) -> str:
-    return re.sub("inf|nan", r"np.\g<0>", repr(numbers))
+    return re.sub(r"\b(inf|nan)\b", r"np.\g<0>", repr(numbers))

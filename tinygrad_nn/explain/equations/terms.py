@@ -12,28 +12,43 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.op import BUILT_IN
+from ...engine.arrays import FLOAT64
+from ...engine.axes import Shape
+from ...engine.op import ADD, MULTIPLY, Op
+from ...engine.ops import operators
+from ...engine.ops.elementwise import CAST, CHECK, EXP, GUARD, IDENTITY, RELU, WEIGH, WHERE
+from ...engine.ops.operators import DIVIDE, INVERT
+from ...engine.ops.reductions import CORNER, LOG_SOFTMAX, SOFTMAX, SUM
+from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
+from ...engine.program import Instruction
 
-Shape = tuple[int, ...]
+# What formulas have beside the engine's operations.
+NUMBER = Op("number", "opaque", lambda value: value)
+SYMBOL = Op("symbol", "opaque", lambda **identity: None)
+SCALE = Op("scale", "elementwise", lambda x, factor: factor * x)
+OUTER = Op("outer", "product", np.outer)
+INDICATOR = Op("indicator", "elementwise", lambda holds: np.where(holds, 1, 0))
 
-# The operations that are linear in their first input, and in their first two.
-_LINEAR = ("sum", "reshape", "transpose", "slice", "unslice", "gather", "scatter", "cumsum")
-_BILINEAR = ("matmul", "einsum")
-_OPPOSITES = {"less": "greater_equal", "greater": "less_equal", "equal": "not_equal"}
+_OPPOSITES = {
+    operators.LESS: operators.GREATER_EQUAL,
+    operators.GREATER: operators.LESS_EQUAL,
+    operators.EQUAL: operators.NOT_EQUAL,
+}
 
 
 @dataclass(eq=False, slots=True)
 class Term:
-    """`op` names a built-in operation, or: number, symbol, scale, outer, indicator, primitive."""
+    """An operation on other terms."""
 
-    op: str
+    op: Op
     args: tuple[Term, ...]
     shape: Shape
     params: dict[str, Any] = field(default_factory=dict)
     size: int = 1  # roughly, the symbols and operators that it takes to write
+    dtype: np.dtype[Any] = FLOAT64
 
     def is_number(self, value: float) -> bool:
-        return self.op == "number" and self.params["value"] == value
+        return self.op is NUMBER and self.params["value"] == value
 
 
 def parts(term: Term) -> list[Term]:
@@ -49,11 +64,7 @@ def parts(term: Term) -> list[Term]:
 
 
 def unspread(term: Term) -> Term:
-    return term.args[0] if term.op == "broadcast_to" else term
-
-
-def is_elementwise(op: str) -> bool:
-    return op == "scale" or (op in BUILT_IN and BUILT_IN[op].family == "elementwise")
+    return term.args[0] if term.op is BROADCAST else term
 
 
 class Algebra:
@@ -64,144 +75,148 @@ class Algebra:
 
     def __init__(self, exact: bool) -> None:
         self.exact = exact
-        self.rearranges = False  # whether to collect and reorder terms, which users' own are spared
+        self.rearranges = False  # collect and reorder terms? Not in the user's own formulas
+        self.input_types: dict[Term, list[Any]] = {}  # of element-wise terms, for NumPy source
         self._made: dict[Any, Term] = {}
         self.one = self.number(1.0)
 
-    def make(self, op: str, args: tuple[Term, ...], shape: Shape, /, **params: Any) -> Term:
+    def make(self, op: Op, args: tuple[Term, ...], shape: Shape, /, **params: Any) -> Term:
         key = op, args, shape, repr(params)
         if (term := self._made.get(key)) is None:
-            silent = op in ("scale", "broadcast_to") or (op == "reshape" and not args[0].args)
+            silent = op in (SCALE, BROADCAST) or (op is RESHAPE and not args[0].args)
             size = (not silent) + sum(arg.size for arg in args)
             term = self._made[key] = Term(op, args, shape, params, size)
         return term
 
     def number(self, value: float) -> Term:
-        return self.make("number", (), (), value=value)
+        return self.make(NUMBER, (), (), value=value)
 
     def spread(self, term: Term, shape: Shape) -> Term:
         if term.shape == shape:
             return term
-        return self.make("broadcast_to", (unspread(term),), shape, shape=shape)
+        return self.make(BROADCAST, (unspread(term),), shape, shape=shape)
 
-    def apply(self, op: str, args: list[Term], params: dict[str, Any], out: Any) -> Term:
-        """The term for a built-in operation that gave the array `out`."""
-        family, floats = BUILT_IN[op].family, out.dtype.kind == "f"
-        inner = [unspread(arg) for arg in args]
-        uniform = family in ("elementwise", "reshape", "view") or op == "sum"
-        uniform |= op == "unslice" and out.size == math.prod(args[0].shape)
-        if uniform and out.size and all(arg.op == "number" for arg in inner):
-            return self.spread(self.number(plain_number(out.flat[0])), out.shape)
-        if family == "elementwise" or op == "broadcast_to":
-            return self.spread(self._elementwise(op, inner, params, floats), out.shape)
+    def apply(self, instruction: Instruction, args: list[Term], dtypes: list[Any]) -> Term:
+        """The term for an instruction, whose inputs are `args` and have these `dtypes`."""
+        op, _, params, shape, dtype, _ = instruction
+        assert op is not None
+        floats, inner = dtype.kind == "f", [unspread(arg) for arg in args]
+        if op.family != "opaque" and all(arg.op is NUMBER for arg in inner):
+            numbers = zip(inner, dtypes, args, strict=True)
+            arrays = [np.full(arg.shape, x.params["value"], kind) for x, kind, arg in numbers]
+            if (folded := self.uniform(np.asarray(op(*arrays, **params), dtype))) is not None:
+                return folded
+        if op.family == "elementwise" or op is BROADCAST:
+            term = self._elementwise(op, inner, floats) or self._joined(op, *inner, **params)
+            if term.op is op:
+                self.input_types[term] = dtypes
+            return self.spread(term, shape)
 
-        factor, cores = 1.0, list(args)
-        for i in range(floats * ((op in _LINEAR) + 2 * (op in _BILINEAR))):
+        factor, cores = 1.0, list(args)  # a constant factor moves out of a linear input
+        linear_inputs = 2 if op.family == "product" else op.linear and op.family != "join"
+        for i in range(floats * linear_inputs):
             part, core = self._split(inner[i])
             factor, cores[i] = factor * part, self.spread(core, args[i].shape)
-        return self._scale(factor, self._structural(op, cores, params, out.shape))
+        return self._scale(factor, self._structural(op, cores, dict(params), shape))
+
+    def uniform(self, array: Any) -> Term | None:
+        """An array as a number, if all its elements are the same."""
+        if array.size != 1 and not (array.size and (array == array.flat[0]).all()):
+            return None
+        return self.spread(self.number(plain_number(array.flat[0])), array.shape)
 
     def indicator(self, condition: Term) -> Term:
         """A truth value as the number 0 or 1."""
-        if condition.op == "number":
+        if condition.op is NUMBER:
             return self.number(int(condition.params["value"]))
-        return self.make("indicator", (condition,), condition.shape)
+        return self.make(INDICATOR, (condition,), condition.shape)
 
-    def _structural(self, op: str, args: list[Term], params: dict[str, Any], shape: Shape) -> Term:
+    def _structural(self, op: Op, args: list[Term], params: dict[str, Any], shape: Shape) -> Term:
         x = args[0]
         is_reshape = math.prod(shape) == math.prod(x.shape) and _keeps_order(op, params, x.shape)
         # The user's own Σ x or x[0] stays as written, even where it only drops an axis.
-        if is_reshape and (self.rearranges or op == "reshape" or len(shape) >= len(x.shape)):
-            x = x.args[0] if x.op == "reshape" else x
-            return x if x.shape == shape else self.make("reshape", (x,), shape, shape=shape)
-        if op == x.op == "sum" and not x.params["keepdims"]:
+        if is_reshape and (self.rearranges or op is RESHAPE or len(shape) >= len(x.shape)):
+            x = x.args[0] if x.op is RESHAPE else x
+            return x if x.shape == shape else self.make(RESHAPE, (x,), shape, shape=shape)
+        if op is x.op is SUM and not x.params["keepdims"]:
             left = [i for i in range(len(x.args[0].shape)) if i not in x.params["axis"]]
             axis = tuple(sorted([*x.params["axis"], *(left[i] for i in params["axis"])]))
             kept = tuple(n for i, n in enumerate(x.args[0].shape) if i not in axis)
             total = self.make(op, x.args, kept, axis=axis, keepdims=False)
-            return total if kept == shape else self.make("reshape", (total,), shape, shape=shape)
-        if op == x.op == "transpose":
+            return total if kept == shape else self.make(RESHAPE, (total,), shape, shape=shape)
+        if op is x.op is TRANSPOSE:
             axes = tuple(x.params["axes"][i] for i in params["axes"])
             if axes == tuple(sorted(axes)):
                 return x.args[0]
             return self.make(op, x.args, shape, axes=axes)
         return self.make(op, tuple(args), shape, **params)
 
-    def _elementwise(self, op: str, args: list[Term], params: dict[str, Any], floats: bool) -> Term:
+    def _elementwise(self, op: Op, args: list[Term], floats: bool) -> Term | None:
+        """A simpler form of an element-wise operation, if it has one."""
         a, b = args[0], args[-1]
-        if op in ("identity", "broadcast_to"):
+        if op in (IDENTITY, BROADCAST, CHECK, CORNER) or (op is operators.POWER and b.is_number(1)):
             return a
-        if op == "where" and a.op == "number":
+        if op is WHERE and a.op is NUMBER:
             return args[1] if a.params["value"] else b
-        if op == "guard" and a.op == "number" and not a.is_number(0):
+        if op is GUARD and not (self.exact and (a.op is not NUMBER or a.is_number(0))):
             return b
-        if op == "power" and b.is_number(1):
-            return a
-        if not self.exact and (plain := self._plainly(op, args)) is not None:
-            return plain
-        if floats:
-            match op:
-                case "add":
-                    return self._add(a, b)
-                case "subtract":
-                    return self._add(a, self._scale(-1.0, b))
-                case "negative":
-                    return self._scale(-1.0, a)
-                case "multiply":
-                    return self._multiply(a, b)
-                case "divide":
-                    return self._divide(a, b)
-        return self._joined(op, *args, **params)
+        if op is ADD and floats:
+            return self._add(a, b)
+        if op is operators.SUBTRACT and floats:
+            return self._add(a, self._scale(-1.0, b))
+        if op is operators.NEGATIVE and floats:
+            return self._scale(-1.0, a)
+        if (op is MULTIPLY and floats) or (op is WEIGH and not self.exact):
+            return self._multiply(a, b)
+        if op is DIVIDE:
+            return self._divide(a, b)
+        return None if self.exact else self._plainly(op, args)
 
-    def _plainly(self, op: str, args: list[Term]) -> Term | None:
+    def _plainly(self, op: Op, args: list[Term]) -> Term | None:
         """The form that a textbook would give, where it has its own."""
         a, b = args[0], args[-1]
-        if op in ("cast", "within"):
+        if op is CAST:
             return a
-        if op == "guard":
-            return b
-        if op == "weigh":
-            return self._multiply(a, b)
         if not self.rearranges:
             return None
-        if op == "where" and b.is_number(0):
+        if op is WHERE and b.is_number(0):
             return self._multiply(args[1], self.indicator(a))
-        if op == "where" and args[1].is_number(0):
-            opposite = self._joined(_OPPOSITES[a.op], *a.args) if a.op in _OPPOSITES else None
-            return self._multiply(b, self.indicator(opposite or self._joined("invert", a)))
-        if op == "greater" and a.op == "relu" and b.is_number(0):
+        if op is WHERE and args[1].is_number(0):
+            op, sides = (_OPPOSITES[a.op], a.args) if a.op in _OPPOSITES else (INVERT, [a])
+            return self._multiply(b, self.indicator(self._joined(op, *sides)))
+        if op is operators.GREATER and a.op is RELU and b.is_number(0):
             return self._joined(op, a.args[0], b)
-        if op == "exp" and a.op == "log_softmax":
-            return self.make("softmax", a.args, a.shape, **a.params)
+        if op is EXP and a.op is LOG_SOFTMAX:
+            return self.make(SOFTMAX, a.args, a.shape, **a.params)
         return None
 
-    def _joined(self, op: str, *args: Term, **params: Any) -> Term:
+    def _joined(self, op: Op, *args: Term, **params: Any) -> Term:
         shapes = {arg.shape for arg in args}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         return self.make(op, args, shape, **params)
 
     def _split(self, term: Term) -> tuple[float, Term]:
         """The constant factor, and the rest."""
-        if term.op == "number":
+        if term.op is NUMBER:
             return float(term.params["value"]), self.one
-        return (term.params["factor"], term.args[0]) if term.op == "scale" else (1.0, term)
+        return (term.params["factor"], term.args[0]) if term.op is SCALE else (1.0, term)
 
     def _scale(self, factor: float, term: Term) -> Term:
         inner, core = self._split(unspread(term))
         factor *= inner
         if core is self.one:
             return self.spread(self.number(factor), term.shape)
-        if factor < 0 and self.rearranges and core.op == "add":
+        if factor < 0 and self.rearranges and core.op is ADD:
             (first, a), (second, b) = map(self._split, core.args)
             if second < 0 < first:  # −(a − b) is b − a
-                core = self._joined("add", self._times(-second, b), self._times(-first, a))
+                core = self._joined(ADD, self._times(-second, b), self._times(-first, a))
                 factor = -factor
         return self.spread(self._times(factor, core), term.shape)
 
     def _times(self, factor: float, core: Term) -> Term:
         if core is self.one:
             return self.number(factor)
-        return core if factor == 1 else self._joined("scale", core, factor=factor)
+        return core if factor == 1 else self._joined(SCALE, core, factor=factor)
 
     def _add(self, a: Term, b: Term) -> Term:
         if a.is_number(0) or b.is_number(0):
@@ -214,32 +229,30 @@ class Algebra:
                 first, x, second, y = second, y, first, x
             shared = first if 0 < abs(first) == abs(second) < math.inf else 1.0
             a, b = self._times(first / shared, x), self._times(second / shared, y)
-            return self._times(shared, self._joined("add", a, b))
-        return self._joined("add", a, b)
+            return self._times(shared, self._joined(ADD, a, b))
+        return self._joined(ADD, a, b)
 
     def _multiply(self, a: Term, b: Term) -> Term:
         (first, x), (second, y) = self._split(a), self._split(b)
         if x is self.one or y is self.one:
             return self._scale(first * second, y if x is self.one else x)
-        if x.op == "divide" and x.args[0] is self.one:
-            core = self._joined("divide", y, x.args[1])
-        elif y.op == "divide" and y.args[0] is self.one:
-            core = self._joined("divide", x, y.args[1])
+        if x.op is DIVIDE and x.args[0] is self.one:
+            core = self._joined(DIVIDE, y, x.args[1])
+        elif y.op is DIVIDE and y.args[0] is self.one:
+            core = self._joined(DIVIDE, x, y.args[1])
         elif x is y and self.rearranges:
-            core = self._joined("whole_power", x, exponent=2)
-        elif (
-            x.op == "reshape" and len(y.shape) == len(x.args[0].shape) == 1 and x.shape[1:] == (1,)
-        ):
-            core = self.make("outer", (x.args[0], y), x.shape[:1] + y.shape)
+            core = self._joined(operators.WHOLE_POWER, x, exponent=2)
+        elif x.op is RESHAPE and len(y.shape) == len(x.args[0].shape) == 1 and x.shape[1:] == (1,):
+            core = self.make(OUTER, (x.args[0], y), x.shape[:1] + y.shape)
         else:
-            core = self._joined("multiply", x, y)
+            core = self._joined(MULTIPLY, x, y)
         return self._times(first * second, core)
 
     def _divide(self, a: Term, b: Term) -> Term:
         (above, x), (below, y) = self._split(a), self._split(b)
         if not (below and below.is_integer()):  # x / 7.3 reads better than 0.136986 x
             below, y = 1.0, b
-        return self._times(above / below, x if y is self.one else self._joined("divide", x, y))
+        return self._times(above / below, x if y is self.one else self._joined(DIVIDE, x, y))
 
 
 def plain_number(number: Any) -> Any:
@@ -247,10 +260,10 @@ def plain_number(number: Any) -> Any:
     return float(str(number)) if number.dtype == np.float32 else number.item()
 
 
-def _keeps_order(op: str, params: dict[str, Any], shape: Shape) -> bool:
+def _keeps_order(op: Op, params: dict[str, Any], shape: Shape) -> bool:
     """Whether an operation that keeps every element is no more than a reshape."""
-    if op in ("slice", "unslice"):
+    if "key" in params:
         return all(not isinstance(e, slice) or (e.step or 1) > 0 for e in params["key"])
-    if op == "transpose":
+    if op is TRANSPOSE:
         return list(params["axes"]) == sorted(params["axes"])
-    return op == "reshape" or (op == "sum" and all(shape[i] == 1 for i in params["axis"]))
+    return op is RESHAPE or (op is SUM and all(shape[i] == 1 for i in params["axis"]))

@@ -13,9 +13,9 @@ from ...engine.backward import ancestors
 from ...engine.context import Scope
 from ...engine.value import Value
 from ..equations.formulas import Writer
-from ..equations.lines import LocalRules
+from ..equations.lines import Translator
 from ..equations.notation import Text
-from ..equations.terms import unspread
+from ..equations.passes import Passes
 from ..names import member_paths, node_names
 from ..nodes import operation
 from ..words import counted, shape_text, shortened
@@ -45,7 +45,7 @@ class GraphPicture:
     ) -> None:
         nodes = ancestors(roots)
         self.root, self.gradients, self.live = nodes[-1], gradients, live
-        self.rules = rules = LocalRules(nodes)
+        self.rules = rules = Translator(Passes(nodes))
         results = set(roots)
         self.nodes = [node for node in nodes if node in results or not rules.is_literal(node)]
         self.names = node_names(nodes, set(self.nodes))
@@ -146,8 +146,8 @@ class GraphPicture:
         ]
 
     def _formula(self, node: Value) -> str:
-        term = unspread(self.rules.formula(node))
-        return "= " + shortened(Writer(Text(), self.names, self.root).write(term))
+        writer = Writer(Text(), self.names, self.root)
+        return "= " + shortened(writer.write(self.rules.formula(node)))
 
     def contents(self, box: Box) -> list[str]:
         """What a folded box holds."""
