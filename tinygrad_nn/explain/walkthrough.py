@@ -37,8 +37,8 @@ def walkthrough(value: Value, path: PathLike | None = None, *, max_nodes: int = 
 
     Past `max_nodes` the graph folds, as in `draw`, and each folded box takes one step.
     """
-    story = _Story(check_value(value, "walkthrough"), check_size(max_nodes, "max_nodes"))
-    page = Walkthrough(story.page())
+    narrator = _Narrator(check_value(value, "walkthrough"), check_size(max_nodes, "max_nodes"))
+    page = Walkthrough(narrator.page())
     if path is not None:
         page.save(path)
     return page
@@ -80,7 +80,7 @@ class _Step(NamedTuple):
     gradients: tuple[Value, ...] = ()  # the nodes whose gradients it changes
 
 
-class _Story:
+class _Narrator:
     def __init__(self, root: Value, max_nodes: int) -> None:
         self.root = root
         self.passes = Passes(ancestors([root])).with_backward(keep_numbers=True)
@@ -90,7 +90,7 @@ class _Story:
         self.home = {node: box for box in picture.boxes for node in box.members}
         self.math = MathML()
         self.writer = Writer(self.math, self.names, root)
-        self.so_far: dict[Value, Any] = {}  # each gradient, as far as the story has come
+        self.so_far: dict[Value, Any] = {}  # each gradient, summed up to the current step
 
     def page(self) -> str:
         ids, sections = self.picture.ids, []

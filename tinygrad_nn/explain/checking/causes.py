@@ -37,7 +37,7 @@ ORDER = (
 
 _SEARCH_WORK = 1.5e6  # for a whole report; see `work`
 _TRY_ALL_WORK = 5e4
-_SHORTLIST = 4  # of each kind
+_SHORTLIST = 4  # slips of each kind to try, in a graph too large to try them all
 
 
 class Finding(NamedTuple):
@@ -54,7 +54,7 @@ class Case:
     hand: Array
     true: Array
     rtol: float
-    floor: float  # of rounding
+    floor: float  # the error that rounding alone can make
 
     @cached_property
     def _gap(self) -> float:
@@ -189,7 +189,7 @@ class Diagnosis:
             if any(best := doubts.get(slip.kind, (True, True))):
                 self._work_left -= one_pass
                 if case.given_by(self._rerun(slip, path)[case.node]):
-                    doubt = self._spoils_a_right_one(slip, case), _only_scales(slip)
+                    doubt = self._contradicts_right_rows(slip, case), _only_scales(slip)
                     if doubt <= best:
                         found[slip.kind], doubts[slip.kind] = slip, doubt
         known = {(slip.kind, slip.edges) for slip, _ in self._found}
@@ -198,7 +198,7 @@ class Diagnosis:
                 self._found.append((slip, defaultdict(float, self._rerun(slip))))
         return list(found.values())
 
-    def _spoils_a_right_one(self, slip: Slip, case: Case) -> bool:
+    def _contradicts_right_rows(self, slip: Slip, case: Case) -> bool:
         """Whether, had the hand made this slip, another of its gradients would be wrong too."""
         slipped = self._rerun(slip)
         for node, hand in self._hands.items():

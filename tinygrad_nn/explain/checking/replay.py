@@ -1,4 +1,4 @@
-"""A recorded graph, run again in float64. Random draws and branches stay as they fell."""
+"""A recorded graph, run again in float64. Random draws and branches are those recorded."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from ..nodes import is_users
 
 Gradients = dict[Value, Any]
 
-_SHAKE = 1e-13  # well above rounding, and so small that its effects are in proportion to it
-_SHAKES = 3
+_PERTURBATION = 1e-13  # well above rounding, and so small that its effects are in proportion to it
+_TRIALS = 3
 _MARGIN = 8
 
 
@@ -83,29 +83,29 @@ class Replay:
     def rounding(self, node: Value | None, precision: np.dtype[Any]) -> float:
         """How far arithmetic in `precision` may move a node's gradient, or for None the loss.
 
-        It is measured, by shaking every number of both passes, since a gradient that is truly
+        It is measured, by perturbing every number of both passes, since a gradient that is truly
         zero, or small by cancellation, has errors that its own size does not show.
         """
         limits = np.finfo(precision)
-        return _MARGIN * float(limits.eps) * self._spreads.get(node, 0.0) + float(limits.tiny)
+        return _MARGIN * float(limits.eps) * self._sensitivities.get(node, 0.0) + float(limits.tiny)
 
     @cached_property
-    def _spreads(self) -> dict[Value | None, float]:
+    def _sensitivities(self) -> dict[Value | None, float]:
         rng = np.random.default_rng(0)
 
-        def shaken(array: Any) -> Any:
-            return array * (1 + _SHAKE * rng.standard_normal(array.shape or None))
+        def perturbed(array: Any) -> Any:
+            return array * (1 + _PERTURBATION * rng.standard_normal(array.shape or None))
 
-        spreads: dict[Value | None, float] = defaultdict(float)
-        for _ in range(_SHAKES):
-            copies, numbers = _copy(self.nodes, _may_jump, shaken)
+        found: dict[Value | None, float] = defaultdict(float)
+        for _ in range(_TRIALS):
+            copies, numbers = _copy(self.nodes, _may_jump, perturbed)
             root = copies[self.root]
-            gradients = _backward(root, lambda node, position, g, share: shaken(share))
+            gradients = _backward(root, lambda node, position, g, share: perturbed(share))
             moves: dict[Value | None, Any] = {None: numbers[root] - self.loss}
             moves |= {v: gradients.get(copies[v], 0) - g for v, g in self.gradients.items()}
             for node, move in moves.items():
-                spreads[node] = max(spreads[node], largest(move) / _SHAKE)
-        return spreads
+                found[node] = max(found[node], largest(move) / _PERTURBATION)
+        return found
 
     @cached_property
     def sides(self) -> list[Gradients]:

@@ -12,7 +12,7 @@ from ...engine.ops import elementwise, indexing, operators, products, reductions
 from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
 from ...engine.value import Value
 from .notation import Text
-from .terms import INDICATOR, NUMBER, OUTER, SCALE, SYMBOL, Term, parts, unspread
+from .terms import INDICATOR, NUMBER, OUTER, SCALE, SYMBOL, Term, parts, without_broadcast
 
 
 class Level(IntEnum):
@@ -73,7 +73,10 @@ class Writer:
     def write(self, term: Term, symbol: Callable[[Term], Piece] | None = None) -> str:
         """`symbol` can put something else, such as numbers, in the place of names."""
         pieces = {part: symbol(part) for part in parts(term) if symbol and part.op is SYMBOL}
-        silent, term = _silent_reshapes(parts(term)), unspread(term)  # it holds element by element
+        silent, term = (
+            _silent_reshapes(parts(term)),
+            without_broadcast(term),
+        )  # it holds element by element
         text = self._within(self._written(term, pieces, silent), Level.RELATION)
         return self.notation.fence(text, "[]") if term.op.symbol in RELATIONS else text
 
@@ -235,21 +238,21 @@ class Writer:
 
 
 def _silent_reshapes(ordered: list[Term]) -> set[Term]:
-    """Axes of length 1 are worth showing only where they steer a broadcast or a product."""
+    """Reshapes not worth printing: their axes of length 1 affect no broadcast or product."""
     whole = ordered[-1]
     # In `column = x[:, None]`, the reshape is all that the line says.
     alone = len(ordered) == 2 and not ordered[0].params.get("gradient")
-    steering = {whole} if alone and whole.op is RESHAPE else set()
+    significant = {whole} if alone and whole.op is RESHAPE else set()
     for term in reversed(ordered):
         for arg in term.args:
             if term.op.family == "elementwise":
                 size = math.prod(arg.shape)
-                steers = size > 1 and (term in steering or size < math.prod(term.shape))
+                matters = size > 1 and (term in significant or size < math.prod(term.shape))
             else:
-                steers = term.op is not reductions.SUM or bool(_axes_text(term))
-            if steers:
-                steering.add(arg)
-    reshapes = [term for term in ordered if term.op is RESHAPE and term not in steering]
+                matters = term.op is not reductions.SUM or bool(_axes_text(term))
+            if matters:
+                significant.add(arg)
+    reshapes = [term for term in ordered if term.op is RESHAPE and term not in significant]
     return {term for term in reshapes if _long_axes(term) == _long_axes(term.args[0])}
 
 

@@ -15,7 +15,7 @@ from ...engine.value import Value
 from ..names import given_names
 from ..nodes import forward_arrays
 from .passes import Passes, Share
-from .terms import SYMBOL, Algebra, Term, parts, plain_number, unspread
+from .terms import SYMBOL, Algebra, Term, parts, plain_number, without_broadcast
 
 # Sizes of terms: one this small is repeated rather than named, and none grows far past the limits.
 _SMALL, _FORWARD_LIMIT, _BACKWARD_LIMIT = 3, 12, 18
@@ -39,7 +39,7 @@ class Translator:
         self.arrays = forward_arrays(self.nodes)
         self.given = given_names(self.nodes)
         self.terms = {slot: self.symbol(node) for node, slot in passes.slots.items()}
-        self.terms[passes.seed] = self.algebra.spread(self.algebra.one, self.nodes[-1].shape)
+        self.terms[passes.seed] = self.algebra.broadcast(self.algebra.one, self.nodes[-1].shape)
         self.constants: list[Term] = []  # arrays that users' primitives brought along
         taken = set(self.given.values())
         self._spare_names = (f"u{n}" for n in itertools.count(1) if f"u{n}" not in taken)
@@ -71,7 +71,9 @@ class Translator:
         for position, (arg, dtype) in enumerate(zip(args, dtypes, strict=True)):
             is_condition = instruction.op is WHERE and position == 0
             if dtype.kind == "b" != instruction.dtype.kind and not is_condition:
-                args[position] = algebra.spread(algebra.indicator(unspread(arg)), arg.shape)
+                args[position] = algebra.broadcast(
+                    algebra.indicator(without_broadcast(arg)), arg.shape
+                )
         with np.errstate(all="ignore"):
             return algebra.apply(instruction, args, dtypes)
 
@@ -137,7 +139,7 @@ class Equations(Translator):
         limit = _BACKWARD_LIMIT * (2 if term.op is ADD else 1)  # a long sum still reads well
         if not (named or repeated or term.size > limit):
             return term
-        if not _is_light(term, shared=bool(named) and self._uses[slot] > 1):
+        if not _is_short(term, shared=bool(named) and self._uses[slot] > 1):
             if named and (named[0].op is not None or not self._uses[slot]):
                 symbol = self.symbol(named.pop(0), gradient=True)
             else:
@@ -149,7 +151,7 @@ class Equations(Translator):
         return term
 
 
-def _is_light(term: Term, *, shared: bool) -> bool:
+def _is_short(term: Term, *, shared: bool) -> bool:
     """Whether to write `term` out wherever it is used: ŷ − y says more than ∂E/∂ŷ does."""
     if shared or not 1 < term.size <= _SMALL:
         return term.size == 1

@@ -1,7 +1,7 @@
 """Expressions, simplified as they are built.
 
-A term keeps its broadcast outermost and its constant factor next, so both float up through
-products and sums, where they merge or vanish.
+The normal form is broadcast(factor · core). Broadcasts and constant factors thus move outward
+through products and sums, where they merge or cancel.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def parts(term: Term) -> list[Term]:
     return list(done)
 
 
-def unspread(term: Term) -> Term:
+def without_broadcast(term: Term) -> Term:
     return term.args[0] if term.op is BROADCAST else term
 
 
@@ -91,39 +91,39 @@ class Algebra:
     def number(self, value: float) -> Term:
         return self.make(NUMBER, (), (), value=value)
 
-    def spread(self, term: Term, shape: Shape) -> Term:
+    def broadcast(self, term: Term, shape: Shape) -> Term:
         if term.shape == shape:
             return term
-        return self.make(BROADCAST, (unspread(term),), shape, shape=shape)
+        return self.make(BROADCAST, (without_broadcast(term),), shape, shape=shape)
 
     def apply(self, instruction: Instruction, args: list[Term], dtypes: list[Any]) -> Term:
         """The term for an instruction, whose inputs are `args` and have these `dtypes`."""
         op, _, params, shape, dtype, _ = instruction
         assert op is not None
-        floats, inner = dtype.kind == "f", [unspread(arg) for arg in args]
+        floats, inner = dtype.kind == "f", [without_broadcast(arg) for arg in args]
         if op.family != "opaque" and all(arg.op is NUMBER for arg in inner):
             numbers = zip(inner, dtypes, args, strict=True)
             arrays = [np.full(arg.shape, x.params["value"], kind) for x, kind, arg in numbers]
             if (folded := self.uniform(np.asarray(op(*arrays, **params), dtype))) is not None:
                 return folded
         if op.family == "elementwise" or op is BROADCAST:
-            term = self._elementwise(op, inner, floats) or self._joined(op, *inner, **params)
+            term = self._elementwise(op, inner, floats) or self._combine(op, *inner, **params)
             if term.op is op:
                 self.input_types[term] = dtypes
-            return self.spread(term, shape)
+            return self.broadcast(term, shape)
 
         factor, cores = 1.0, list(args)  # a constant factor moves out of a linear input
         linear_inputs = 2 if op.family == "product" else op.linear and op.family != "join"
         for i in range(floats * linear_inputs):
             part, core = self._split(inner[i])
-            factor, cores[i] = factor * part, self.spread(core, args[i].shape)
-        return self._scale(factor, self._structural(op, cores, dict(params), shape))
+            factor, cores[i] = factor * part, self.broadcast(core, args[i].shape)
+        return self._scale(factor, self._along_axes(op, cores, dict(params), shape))
 
     def uniform(self, array: Any) -> Term | None:
         """An array as a number, if all its elements are the same."""
         if array.size != 1 and not (array.size and (array == array.flat[0]).all()):
             return None
-        return self.spread(self.number(plain_number(array.flat[0])), array.shape)
+        return self.broadcast(self.number(plain_number(array.flat[0])), array.shape)
 
     def indicator(self, condition: Term) -> Term:
         """A truth value as the number 0 or 1."""
@@ -131,7 +131,7 @@ class Algebra:
             return self.number(int(condition.params["value"]))
         return self.make(INDICATOR, (condition,), condition.shape)
 
-    def _structural(self, op: Op, args: list[Term], params: dict[str, Any], shape: Shape) -> Term:
+    def _along_axes(self, op: Op, args: list[Term], params: dict[str, Any], shape: Shape) -> Term:
         x = args[0]
         is_reshape = math.prod(shape) == math.prod(x.shape) and _keeps_order(op, params, x.shape)
         # The user's own Σ x or x[0] stays as written, even where it only drops an axis.
@@ -170,9 +170,9 @@ class Algebra:
             return self._multiply(a, b)
         if op is DIVIDE:
             return self._divide(a, b)
-        return None if self.exact else self._plainly(op, args)
+        return None if self.exact else self._textbook_form(op, args)
 
-    def _plainly(self, op: Op, args: list[Term]) -> Term | None:
+    def _textbook_form(self, op: Op, args: list[Term]) -> Term | None:
         """The form that a textbook would give, where it has its own."""
         a, b = args[0], args[-1]
         if op is CAST:
@@ -183,14 +183,14 @@ class Algebra:
             return self._multiply(args[1], self.indicator(a))
         if op is WHERE and args[1].is_number(0):
             op, sides = (_OPPOSITES[a.op], a.args) if a.op in _OPPOSITES else (INVERT, [a])
-            return self._multiply(b, self.indicator(self._joined(op, *sides)))
+            return self._multiply(b, self.indicator(self._combine(op, *sides)))
         if op is operators.GREATER and a.op is RELU and b.is_number(0):
-            return self._joined(op, a.args[0], b)
+            return self._combine(op, a.args[0], b)
         if op is EXP and a.op is LOG_SOFTMAX:
             return self.make(SOFTMAX, a.args, a.shape, **a.params)
         return None
 
-    def _joined(self, op: Op, *args: Term, **params: Any) -> Term:
+    def _combine(self, op: Op, *args: Term, **params: Any) -> Term:
         shapes = {arg.shape for arg in args}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         return self.make(op, args, shape, **params)
@@ -202,21 +202,21 @@ class Algebra:
         return (term.params["factor"], term.args[0]) if term.op is SCALE else (1.0, term)
 
     def _scale(self, factor: float, term: Term) -> Term:
-        inner, core = self._split(unspread(term))
+        inner, core = self._split(without_broadcast(term))
         factor *= inner
         if core is self.one:
-            return self.spread(self.number(factor), term.shape)
+            return self.broadcast(self.number(factor), term.shape)
         if factor < 0 and self.rearranges and core.op is ADD:
             (first, a), (second, b) = map(self._split, core.args)
             if second < 0 < first:  # −(a − b) is b − a
-                core = self._joined(ADD, self._times(-second, b), self._times(-first, a))
+                core = self._combine(ADD, self._times(-second, b), self._times(-first, a))
                 factor = -factor
-        return self.spread(self._times(factor, core), term.shape)
+        return self.broadcast(self._times(factor, core), term.shape)
 
     def _times(self, factor: float, core: Term) -> Term:
         if core is self.one:
             return self.number(factor)
-        return core if factor == 1 else self._joined(SCALE, core, factor=factor)
+        return core if factor == 1 else self._combine(SCALE, core, factor=factor)
 
     def _add(self, a: Term, b: Term) -> Term:
         if a.is_number(0) or b.is_number(0):
@@ -229,30 +229,30 @@ class Algebra:
                 first, x, second, y = second, y, first, x
             shared = first if 0 < abs(first) == abs(second) < math.inf else 1.0
             a, b = self._times(first / shared, x), self._times(second / shared, y)
-            return self._times(shared, self._joined(ADD, a, b))
-        return self._joined(ADD, a, b)
+            return self._times(shared, self._combine(ADD, a, b))
+        return self._combine(ADD, a, b)
 
     def _multiply(self, a: Term, b: Term) -> Term:
         (first, x), (second, y) = self._split(a), self._split(b)
         if x is self.one or y is self.one:
             return self._scale(first * second, y if x is self.one else x)
         if x.op is DIVIDE and x.args[0] is self.one:
-            core = self._joined(DIVIDE, y, x.args[1])
+            core = self._combine(DIVIDE, y, x.args[1])
         elif y.op is DIVIDE and y.args[0] is self.one:
-            core = self._joined(DIVIDE, x, y.args[1])
+            core = self._combine(DIVIDE, x, y.args[1])
         elif x is y and self.rearranges:
-            core = self._joined(operators.WHOLE_POWER, x, exponent=2)
+            core = self._combine(operators.WHOLE_POWER, x, exponent=2)
         elif x.op is RESHAPE and len(y.shape) == len(x.args[0].shape) == 1 and x.shape[1:] == (1,):
             core = self.make(OUTER, (x.args[0], y), x.shape[:1] + y.shape)
         else:
-            core = self._joined(MULTIPLY, x, y)
+            core = self._combine(MULTIPLY, x, y)
         return self._times(first * second, core)
 
     def _divide(self, a: Term, b: Term) -> Term:
         (above, x), (below, y) = self._split(a), self._split(b)
         if not (below and below.is_integer()):  # x / 7.3 reads better than 0.136986 x
             below, y = 1.0, b
-        return self._times(above / below, x if y is self.one else self._joined(DIVIDE, x, y))
+        return self._times(above / below, x if y is self.one else self._combine(DIVIDE, x, y))
 
 
 def plain_number(number: Any) -> Any:

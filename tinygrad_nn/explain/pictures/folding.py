@@ -10,7 +10,7 @@ from ...engine.context import Scope
 from ...engine.value import Value
 from ..names import calls, member_paths
 
-_TANGLE_PER_NODE = 150  # the most that Graphviz lays out in a few seconds
+_EDGE_LENGTH_PER_NODE = 150  # the most that Graphviz lays out in a few seconds
 
 
 @dataclass(eq=False)
@@ -46,8 +46,8 @@ def rows(boxes: Sequence[Box]) -> dict[Box, int]:
     return distance
 
 
-def tangle(boxes: Sequence[Box]) -> int:
-    """The rows that all edges cross. Graphviz's time follows this more than the count of nodes."""
+def edge_length(boxes: Sequence[Box]) -> int:
+    """The total length of the edges, in rows. Graphviz's time grows with this."""
     distance = rows(boxes)
     return sum(distance[source] - distance[user] for source, user in links(boxes))
 
@@ -65,7 +65,7 @@ def fold(
     depth = deepest if depth is None else min(depth, deepest)
     asked = _by_module(chains, depth)
     for boxes in itertools.chain([asked], (_by_module(chains, d) for d in range(depth - 1, 0, -1))):
-        if len(boxes) <= max_nodes and tangle(boxes) <= _TANGLE_PER_NODE * max_nodes:
+        if len(boxes) <= max_nodes and edge_length(boxes) <= _EDGE_LENGTH_PER_NODE * max_nodes:
             return boxes
     return _by_stretch(asked, max_nodes, named, faulty)
 
@@ -99,7 +99,7 @@ def _by_stretch(
     home = {node: box for box in boxes for node in box.members}
     steps = [box for box in boxes if box.members[-1].op is not None]
     labeled = [box for box in boxes if box.members[-1] in named]
-    room = min(max(max_nodes // 25, 4), (max_nodes - 1) // 2)  # a kept box can bring a stretch
+    room = min(max(max_nodes // 25, 4), (max_nodes - 1) // 2)  # a fold may follow each kept box
     wanted = [
         boxes[-1],
         *(home[node] for node in faulty),

@@ -21,13 +21,13 @@ from ..nodes import operation
 from ..words import counted, shape_text, shortened
 from . import dot
 from .dot import ALARM, INK, MUTED, cell, text
-from .folding import Box, fold, links, rows, tangle
+from .folding import Box, edge_length, fold, links, rows
 from .summaries import is_finite, number, summary, typical_size
 
 VALUE_INK, GRADIENT_INK = "#14467a", "#6b2d00"
 _FAINT, _STRONG = "#fff8ec", "#ffad42"  # the smallest gradient and the largest
 _VARIABLE, _CONSTANT, _FOLDED, _FAULTY = "#e8f1fb", "#f3f4f6", "#f1eefa", "#ffe3e6"
-_TIDY_TANGLE = 1500  # past this, a careful layout takes seconds
+_TIDY_EDGE_LENGTH = 1500  # past this, a careful layout takes seconds
 _LONGEST_SIDEWAYS = 5  # boxes; a longer graph runs down the page
 
 
@@ -77,7 +77,7 @@ class GraphPicture:
         sideways = max(rows(self.boxes).values()) < _LONGEST_SIDEWAYS
         graph = dot.new_digraph(rankdir="LR" if sideways else "TB", ranksep="0.32", nodesep="0.25")
         graph.node_attr.update(shape="box", style="rounded,filled", margin="0.07,0.05")
-        if tangle(self.boxes) > _TIDY_TANGLE:
+        if edge_length(self.boxes) > _TIDY_EDGE_LENGTH:
             graph.graph_attr.update(splines="line", nslimit="1", mclimit="0.1")
         if caption := self._caption():
             graph.graph_attr["label"] = f"<{dot.table(caption, padding=3)}>"
