@@ -82,7 +82,7 @@ class Optimizer:
             with using(recording=False):
                 self._step(as_value, _flushed, Value.assign)
         else:
-            self._step(peek, peek, Value.assign if thread.context.observers else overwrite)
+            self._step(peek, peek, _assign_array if thread.context.observers else overwrite)
 
     def _step(self, read: Any, read_state: Any, write: Any) -> None:
         rate, states = read(self.rate), self.state()
@@ -99,6 +99,10 @@ class Optimizer:
             write(parameter, new if new.dtype is dtype else new.astype(dtype))
             for name in kept:
                 write(kept[name], state[name])
+
+
+def _assign_array(leaf: Value, array: Any) -> None:
+    leaf.assign(constant(array))
 
 
 def _flushed(moment: Value) -> Any:

@@ -417,3 +417,73 @@ def test_nan_is_not_swallowed():
     for name in ["sigmoid", "softplus", "gelu", "leaky_relu", "step", "sign", "max", "logsumexp"]:
         assert np.isnan(getattr(tg, name)([np.nan]).item()), name
     assert np.isnan([tg.clip(np.nan, 0, 1).item(), tg.maximum(np.nan, 0).item()]).all()
+
+
+@pytest.mark.parametrize(
+    "select", [lambda z: z[0], lambda z: z.max(), lambda z: z.clip(0, 9).sum()]
+)
+@pytest.mark.parametrize("overflow", [tg.exp, tg.cosh, lambda x: (x**8) ** 8 * x**8 * (x**8) ** 8])
+def test_the_order_in_which_terms_are_made_changes_no_gradient(select, overflow):
+    found = []
+    for order in (1, -1):
+        x, z = Value(1000.0), Value([1.0, 2.0])
+        with np.errstate(all="ignore"):
+            makers = [lambda x=x: overflow(x) * 0, lambda z=z: select(z)]
+            sum(make() for make in makers[::order]).backward()
+        found.append(x.grad)
+    assert_array_equal(*found)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: tg.norm(x) ** 2, lambda x: tg.norm(x).cos(), lambda x: tg.std(x) ** 2]
+)
+def test_a_second_derivative_at_a_norms_corner_is_no_silent_zero(f):
+    assert np.isnan(tg.hessian(f)(np.zeros(2))).all()
+    assert np.isfinite(tg.hessian(f)(np.array([0, 0.5]))).all()
+
+
+A = np.array([[0.3, -1.7, 2.2], [1.5, 0.1, -0.4]])
+
+
+@pytest.mark.filterwarnings("ignore:.*row_stack")
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(np.argsort, np.floor, np.ceil, np.signbit, np.nonzero, np.count_nonzero, np.nanargmax),
+        lambda x: np.allclose(x, A),
+        lambda x: np.array_equal(x, -A),
+        lambda x: np.searchsorted([0, 1], x),
+        lambda x: np.round(x, 1),
+        lambda x: np.take(x, [-9, 4], mode="clip"),
+        lambda x: np.take(x, [5, -4], 1, mode="wrap"),
+        lambda x: np.diff(x, prepend=0),
+        lambda x: np.diff(x, 2, 0, append=x),
+        lambda x: np.var(x, correction=1) + np.std(x, correction=1),
+        lambda x: np.stack([x, x], dtype=np.float32),
+        lambda x: np.hstack([x, x], dtype=np.float32),
+        lambda x: getattr(np, "row_stack", np.vstack)([x, x]),
+    ],
+)
+def test_numpy_gives_its_own_answer_for_a_value(f):
+    found = f(Value(A))
+    assert_allclose(found.data if isinstance(found, Value) else found, f(A), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: np.sum(x, initial=1), r"np\.sum is not supported.*initial"),
+        (lambda x: np.mean(x, where=A > 0), r"np\.mean is not supported.*where"),
+        (lambda x: np.copyto(A.copy(), x), "would drop"),
+        (np.median, "would drop"),
+    ],
+)
+def test_what_numpy_cannot_do_with_a_value_is_named(f, words):
+    with pytest.raises(TypeError, match=words):
+        f(Value(A))
+
+
+@pytest.mark.parametrize(("old", "new"), [("_prev", "inputs"), ("_op", "op"), ("_backward", "op")])
+def test_micrograds_names_point_to_ours(old, new):
+    with pytest.raises(AttributeError, match=rf"\.{new}"):
+        getattr(Value(1.0), old)

@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 import threading
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -456,3 +457,23 @@ def test_the_bar_shows_on_a_terminal_or_on_request(terminal, wanted, shown, monk
     monkeypatch.setattr(progress, "_LONG_RUN", 0)
     tg.fit(network(), X, Y, epochs=3, progress=wanted)
     assert ("100%" in stream.getvalue()) == shown
+
+
+@pytest.mark.parametrize(
+    ("build", "inputs"),
+    [
+        (lambda: nn.Embedding(30_000, 32), np.arange(100) * 7),
+        (lambda: nn.Linear(30_000, 32), np.ones((3, 30_000))),
+        (lambda: nn.MLP([900, 900, 32], "tanh", "linear"), np.ones((40, 900))),
+    ],
+)
+def test_compiling_takes_little_more_memory_than_eager_training(build, inputs):
+    def peak(backend):
+        tracemalloc.start()
+        try:
+            tg.fit(build(), inputs, np.zeros((len(inputs), 32)), epochs=3, backend=backend)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak("native") < 1.5 * peak("eager")

@@ -144,7 +144,7 @@ def advances(make):
         (lambda: lambda self, h: h + h[h > 0].sum() * 0.1, "test_tracing.py"),
         (lambda: lambda self, h: h + np.random.normal(size=h.shape), "np.random"),
         (draws_from(lambda: np.random.random), "np.random"),
-        (draws_from(lambda: random.random), "draw"),
+        (draws_from(lambda: random.random), "generator of random"),
         (lambda: lambda self, h: h * (random.random() < 0.99), "generator of random"),
         (draws_from(lambda: np.random.default_rng(0).random), "draw"),
         (draws_from(lambda: np.random.RandomState(0).rand), "draw"),

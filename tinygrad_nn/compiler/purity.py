@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import builtins
-import enum
 import functools
 import logging
 import operator
@@ -29,7 +28,7 @@ _PURE = {
     *("contextlib", "dataclasses", "enum", "typing", "types", "abc", "numbers", "string", "re"),
     *("bisect", "heapq", "statistics", "reprlib", "warnings", "logging", "numpy", "tinygrad_nn"),
 }
-_PURE_PARTS = ("scipy.special", "scipy.linalg")
+_PURE_PARTS = ("scipy.special", "scipy.linalg", "_pytest.assertion")  # pytest rewrites `assert`
 # Those of their names that do not.
 _IMPURE = {
     "builtins": {"open", "input", "eval", "exec", "globals", "locals", "id", "__import__"},
@@ -39,11 +38,12 @@ _IMPURE = {
     | {"draw", "walkthrough", "plot", "datasets"},
 }
 _IMMUTABLE = (
-    *(np.generic, np.dtype, np.finfo, np.iinfo, enum.Enum, slice, re.Pattern, pathlib.PurePath),
+    *(np.generic, np.dtype, np.finfo, np.iinfo, slice, re.Pattern, pathlib.PurePath),
     *(types.CodeType, types.UnionType, types.GenericAlias, types.NotImplementedType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, operator.itemgetter, logging.Logger),
 )
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _PLAIN_BASES = {object, tuple, list, dict, types.SimpleNamespace, *argparse.Namespace.__mro__}
 
 
@@ -60,14 +60,14 @@ def is_pure_module(module: types.ModuleType) -> bool:
 
 
 def _is_pure_name(module: str) -> bool:
-    package, _, part = module.partition(".")
+    package, _, part = module.lstrip("_").partition(".")
     pure = package in _PURE and part.partition(".")[0] not in _IMPURE.get(package, ())
     return pure or module.startswith(_PURE_PARTS)
 
 
 def is_pure(function: Any) -> bool:
     """Whether a library's function or class answers from its arguments alone."""
-    home = module_of(function).lstrip("_")
+    home = module_of(function)
     impure = _IMPURE.get(home.partition(".")[0], ())
     return _is_pure_name(home) and getattr(function, "__name__", None) not in impure
 
@@ -82,6 +82,8 @@ def may_hold_state(module: types.ModuleType, name: str) -> bool:
 def is_inert(thing: Any) -> bool:
     if isinstance(thing, (*_IMMUTABLE, np.ufunc)) or package_of(type(thing)) == "typing":
         return True
+    if isinstance(thing, type) and issubclass(thing, BaseException):
+        return True
     if type(thing).__name__ == "_tuplegetter":  # a named tuple's field
         return True
     return callable(thing) and hasattr(thing, "__name__") and is_pure(thing)
@@ -89,12 +91,14 @@ def is_inert(thing: Any) -> bool:
 
 def is_transparent(kind: type) -> bool:
     """Whether all the state of an instance is in its attributes."""
-    visible = ("", "tinygrad_nn", "abc", "typing")
-    is_own = package_of(kind) in ("", "tinygrad_nn") or kind in (
-        types.SimpleNamespace,
-        argparse.Namespace,
+    return kind is not object and all(
+        base in _PLAIN_BASES or _is_python(base) for base in kind.__mro__
     )
-    return is_own and all(b in _PLAIN_BASES or package_of(b) in visible for b in kind.__mro__)
+
+
+def _is_python(kind: type) -> bool:
+    has_c_methods = any(isinstance(member, _C_METHODS) for member in vars(kind).values())
+    return not has_c_methods and package_of(kind) in ("", "tinygrad_nn", "abc", "typing")
 
 
 def parts_of_wrapper(thing: Any) -> list[Any] | None:

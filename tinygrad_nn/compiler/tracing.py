@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.arrays import Array
 from ..engine.context import observing
 from ..engine.program import Program, Tracer
 from ..engine.snapshot import Snapshot
@@ -15,7 +16,7 @@ from ..engine.value import Value, as_value
 
 LONGEST_STEP = 50_000  # instructions
 MOST_BRANCHES = 8  # ways through one step that are compiled
-_COMPARED = 1 << 16  # elements of each array, between a rehearsal and its trace
+_COMPARED = 1 << 12  # elements of each array, between a rehearsal and its trace
 
 
 class Gradient(NamedTuple):
@@ -30,7 +31,7 @@ class Gradient(NamedTuple):
 class StepTracer(Tracer):
     def __init__(self, arguments: Sequence[Value], gradient_leaf: Callable[[Value], Value]) -> None:
         super().__init__(arguments, lean=True)
-        self.arguments, self._gradient_leaf = arguments, gradient_leaf
+        self._gradient_leaf = gradient_leaf
         self.branches: list[str] = []
         self._found: dict[Value, Gradient] = {}
         self.gradients: list[Gradient] = []
@@ -68,32 +69,33 @@ def rehearse(step: Callable[[], Any]) -> tuple[Any, Snapshot]:
 def trace(
     tracer: StepTracer, step: Callable[[], list[Any]], expected: list[Any], before: Snapshot
 ) -> str | None:
-    """Run a rehearsed step again under `tracer`, and say what stops it from being compiled.
+    """Take back a rehearsed step, and run it under `tracer`. Say what stops it from being compiled.
 
-    Either way the leaves end as the rehearsal left them.
+    The leaves end as they were `before` the rehearsal, which gave the outputs `expected`.
     """
-    after = Snapshot(before.arrays)
-    after.gradients = {value: peek(value._grad) for value in before.gradients}
+    leaves, gradients = list(before.arrays), list(before.gradients)
+
+    def outcome(outputs: list[Any]) -> list[Any]:
+        found = [*outputs, *leaves, *(value._grad for value in gradients)]
+        return [None if x is None else np.asarray(peek(x)).flat[:_COMPARED] for x in found]
+
     try:
+        rehearsed = outcome(expected)
         before.restore()
-        with observing(after, tracer):
-            outputs = step()
-            tracer.finish(outputs)
-        rehearsed = [*expected, *after.arrays.values(), *after.gradients.values()]
-        traced = [*outputs, *after.arrays, *(value._grad for value in after.gradients)]
-        if not tracer.escape and not all(map(_agree, traced, rehearsed)):
+        with observing(before, tracer):
+            tracer.finish(outputs := step())
+        if not tracer.escape and not all(map(_agree, outcome(outputs), rehearsed)):
             return "two runs of the step from the same state gave different numbers"
     except Exception as error:
         return tracer.escape or f"the step cannot be traced: {type(error).__name__}: {error}"
     finally:
-        after.restore()
+        before.restore()
     return tracer.escape
 
 
-def _agree(traced: Any, rehearsed: Any) -> bool:
-    if traced is None or rehearsed is None:
-        return traced is rehearsed
-    a, b = (np.ravel(peek(x))[:_COMPARED] for x in (traced, rehearsed))
+def _agree(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None or a.shape != b.shape:
+        return a is b
     rounding = np.finfo(b.dtype).eps ** 0.5 if b.dtype.kind == "f" else 0
     scale = np.abs(b[np.isfinite(b)].astype(float)).max(initial=0)
-    return a.shape == b.shape and np.allclose(a, b, 0, rounding * scale + 1e-30, equal_nan=True)
+    return np.allclose(a, b, 0, rounding * scale + 1e-30, equal_nan=True)

@@ -14,6 +14,7 @@ No tracing or profiling hook is used, so debuggers and profilers are not disturb
 from __future__ import annotations
 
 import builtins
+import enum
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.objects import ATOMS, COLLECTIONS, attributes, closure, contents, package_of
+from ..engine.objects import ATOMS, COLLECTIONS, attributes, closure, contents, package_of, slots
 from ..engine.op import Node, Op
 from ..engine.primitive import UserForward
 from . import guards, purity
@@ -99,6 +100,8 @@ class Watch:
             self._module(path, thing)
         elif isinstance(thing, FunctionType):
             self._function(path, thing)
+        elif isinstance(thing, enum.Enum | enum.EnumType):
+            self._class(path, thing if isinstance(thing, type) else type(thing), constructed=False)
         elif isinstance(thing, type) and purity.is_transparent(thing):
             self._class(path, thing, constructed=True)
         elif (parts := purity.parts_of_wrapper(thing)) is not None:
@@ -151,7 +154,8 @@ class Watch:
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name) is not None:
                 self._follow(path.to(f".{name}"), getattr, function, name)
-        self._attributes(path, function, vars(function), ())
+        if self._named or self._any_name:
+            self._instance(path, function)
         for name in names.variables.keys() - cells.keys():
             where, namespace = Path(None, name, names.variables[name]), function.__globals__
             if name in namespace:
@@ -168,25 +172,18 @@ class Watch:
         self._any_name = self._any_name or names.computed
 
     def _instance(self, path: Path, thing: Any) -> None:
-        own = (
-            {} if isinstance(thing, Node) and not hasattr(thing, "__dict__") else attributes(thing)
-        )
+        """Guard the attributes that code names, and those that `parameters()` would search."""
         kind: Any = type(thing)
-        self._attributes(path, thing, own, purity.library_names(kind))
-        if not package_of(type(thing)):
-            self._class(path, type(thing), constructed=False)
-
-    def _attributes(self, path: Path, thing: Any, own: dict[str, Any], also: Any) -> None:
-        """Guard those that code names, and those that `parameters()` would search."""
-        if hasattr(thing, "__dict__") and (
-            own or not isinstance(thing, FunctionType) or self._named
-        ):
+        own, also = attributes(thing), purity.library_names(kind)
+        if hasattr(thing, "__dict__"):
             self._guard(path, guards.length, vars(thing))
+        for name in slots(kind):
+            self._guard(path.to(f".{name}"), hasattr, thing, name)
         for name, member in own.items():
-            if name in Node.__slots__ and isinstance(thing, Node):
-                continue
             if name in self._named or name in also or self._any_name or _holds_values(member):
                 self._follow(path.to(f".{name}", self._named.get(name, "")), getattr, thing, name)
+        if not package_of(kind):
+            self._class(path, kind, constructed=False)
 
     def _class(self, path: Path, kind: type, *, constructed: bool) -> None:
         if (kind, constructed) in self._seen:

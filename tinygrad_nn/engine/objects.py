@@ -43,14 +43,17 @@ def _package(module: str) -> str:
     return package if "-packages" in str(names.get("__file__")) and not builds_on_us else ""
 
 
+def slots(kind: type) -> list[str]:
+    spaces = [
+        vars(base) for base in kind.__mro__ if "__slots__" in vars(base) and not package_of(base)
+    ]
+    return [n for space in spaces for n in space if isinstance(space[n], MemberDescriptorType)]
+
+
 def attributes(thing: Any) -> dict[str, Any]:
-    """An instance's own attributes, those in slots included."""
-    found = dict(getattr(thing, "__dict__", {}))
-    for base in type(thing).__mro__:
-        for name in vars(base) if "__slots__" in vars(base) else ():
-            if isinstance(vars(base)[name], MemberDescriptorType) and hasattr(thing, name):
-                found[name] = getattr(thing, name)
-    return found
+    """An instance's own attributes, those in the user's slots included."""
+    filled = {name: getattr(thing, name) for name in slots(type(thing)) if hasattr(thing, name)}
+    return {**getattr(thing, "__dict__", {}), **filled}
 
 
 def closure(function: FunctionType) -> Iterator[tuple[str, Any]]:

@@ -94,7 +94,7 @@ def fit(
         named, current = model.named_leaves(), _checked_type(history.optimizer)
         parameters[:] = [leaf for _, leaf in named if leaf.requires_grad]
         if current is default_optimizer:  # it also trains what a callback adds or thaws
-            current.params = list(dict.fromkeys([*current.params, *parameters]))
+            current.params[:] = dict.fromkeys([*current.params, *parameters])
         moments = [leaf for kept in current.state() for leaf in kept.values()]
         leaves = [*(leaf for _, leaf in named), *current.params, *moments, generator.position]
         user_code = [model, loss, regularizer, current]

@@ -25,23 +25,30 @@ class NativeTask:
 
     def __init__(self, task: Task, machine: Machine) -> None:
         self._task, self._machine = task, machine
-        self.routines: dict[int, list[Routine]] = defaultdict(list)
+        self.traces: dict[int, list[StepTracer]] = defaultdict(list)
+        self._routines: dict[int, list[Routine]] = {}
         self.data_is_stale = False  # user code has run, and may have written to the data
         self._tuner: ThreadTuner | None = None
         self._seconds_a_step, self._slice = math.inf, _SLICE
 
-    def add(self, tracer: StepTracer, size: int) -> None:
+    def release(self) -> None:
+        """Free the routines' memory, which a trace needs. Their code stays in the cache."""
+        self._routines.clear()
+
+    def _routine(self, tracer: StepTracer, size: int) -> Routine:
         task = self._task
         columns = () if task.has_fixed_batch else task.columns
         is_rare = size < task.batch_size and size < _SMALL_SHARE * task.rows
-        routine = Routine(self._machine, tracer.program, tracer.gradients, columns, is_rare)
-        self.routines[size].append(routine)
-        self.data_is_stale = True
+        return Routine(self._machine, tracer.program, tracer.gradients, columns, is_rare)
 
     def load(self, batches: Batches) -> bool:
         """Bring the routines up to date with the leaves and the data, if they still fit them."""
         task = self._task
-        routines = [routine for alternatives in self.routines.values() for routine in alternatives]
+        if not self._routines:
+            self.data_is_stale = True
+            for size, tracers in self.traces.items():
+                self._routines[size] = [self._routine(tracer, size) for tracer in tracers]
+        routines = [routine for alternatives in self._routines.values() for routine in alternatives]
         for routine in routines if self.data_is_stale else ():
             if task.has_fixed_batch:
                 routine.take([column[batches.orders[0]] for column in task.columns])
@@ -54,7 +61,8 @@ class NativeTask:
     def run(self, batches: Batches, first: int, most: int, finite: set[Value]) -> tuple[int, int]:
         """Run for one slice of time. Gives the steps tried, and those taken as `run_steps` does."""
         task, threads, seconds, tuner = self._task, 1, self._slice, None
-        whole, short = self.routines[task.batch_size], self.routines[task.rows % task.batch_size]
+        sizes = task.batch_size, task.rows % task.batch_size
+        whole, short = (self._routines.get(size, []) for size in sizes)
         if any(leaf is task.rate for routine in whole + short for leaf, _ in routine.written):
             most = min(most, task.steps - first % task.steps)  # later epochs' rates are stale
         if any(routine.code.shared_cycles * most > _WORTH_THREADS for routine in whole):

@@ -140,8 +140,6 @@ class Runner:
             if self._native:
                 self.user_code_ran()
             return 1
-        if time.monotonic() > self._check_due:
-            self.user_code_ran()
         native, taken = self._native.get(task), 0
         while native is not None and most:
             if not native.load(batches):
@@ -150,6 +148,8 @@ class Runner:
             tried, taken = native.run(batches, first, most, set(self.state.weights))
             most = tried // 2 if taken < 0 else 0  # close in on a step that diverges
         if taken > 0:
+            if time.monotonic() > self._check_due:
+                self.user_code_ran()
             return taken
         if taken == 0:  # no routine takes this batch
             return self._compile(task, batches, first, epoch)
@@ -179,10 +179,12 @@ class Runner:
         return result
 
     def _compile(self, task: Task, batches: Batches, number: int, first_epoch: int) -> int:
-        """Take one step in Python. If it can be compiled, take it back, and return 0."""
+        """Take one step in Python. If it is repeatable, take it back, trace it and return 0."""
         watch = self._watch = self._watch or Watch(self.state.user_code)
         size, epoch = task.size_of(number), number // task.steps
         total = batches.totals[epoch]
+        for native in self._native.values():
+            native.release()
         with self.sparing_the_cores():
             result, before = rehearse(
                 lambda: self._step_eagerly(task, batches, number, first_epoch)
@@ -204,20 +206,18 @@ class Runner:
             self._give_up(task, watch.doubt)
             return 1
 
+        batches.totals[epoch] = total
         self._machine = self._machine or Machine(self._exact)
-        tracer = StepTracer(self._batch(task, batches, number), self._machine.gradient_leaf)
+        batch = self._batch(task, batches, number)
+        tracer = StepTracer(batch, self._machine.gradient_leaf)
         with self.sparing_the_cores():
-            obstacle = trace(
-                tracer, lambda: [_as_loss(task.step(*tracer.arguments))], [result], before
-            )
+            obstacle = trace(tracer, lambda: [_as_loss(task.step(*batch))], [result], before)
         if obstacle := obstacle or self._objection(
             task, tracer, size, first_epoch * task.steps + number
         ):
             self._give_up(task, obstacle)
-            return 1
-        before.restore()
-        batches.totals[epoch] = total
-        self._native.setdefault(task, NativeTask(task, self._machine)).add(tracer, size)
+            return 0
+        self._native.setdefault(task, NativeTask(task, self._machine)).traces[size].append(tracer)
         self._check_due = min(self._check_due, time.monotonic() + 0.1)
         if task is self._main:
             self.backend, self.reason = "native", "the step was compiled"
@@ -226,7 +226,7 @@ class Runner:
     def _objection(self, task: Task, tracer: StepTracer, size: int, done: int) -> str | None:
         if any(g.before not in (None, g.after) for g in tracer.gradients):
             return "the step leaves gradients behind for the next one"
-        known = len(self._native[task].routines[size]) if task in self._native else 0
+        known = len(self._native[task].traces[size]) if task in self._native else 0
         if known and not tracer.branches:
             return "steps failed in machine code but not in NumPy"
         if known >= MOST_BRANCHES:
@@ -237,7 +237,8 @@ class Runner:
     def _forget(self) -> None:
         self.state, self._watch, self._check_due = self._find_state(), None, math.inf
         for native in self._native.values():
-            native.routines.clear()
+            native.traces.clear()
+            native.release()
 
     def _give_up(self, task: Task, reason: str) -> None:
         self._eager.add(task)
