@@ -72,23 +72,28 @@ class Optimizer:
         return self._state
 
     def zero_grad(self) -> None:
+        observed = thread.context.observers
         for parameter in self.params:
-            set_gradient(parameter, None)
+            if observed:
+                set_gradient(parameter, None)
+            parameter._grad = None
 
     def step(self) -> None:
         """Update each parameter that a backward pass has reached."""
-        check_cancelled()
-        if thread.context.tracing:
+        if (context := thread.context).cancelled is not None:
+            check_cancelled()
+        if context.tracing:
             with using(recording=False):
                 self._step(as_value, _flushed, Value.assign)
         else:
-            self._step(peek, peek, _assign_array if thread.context.observers else overwrite)
+            self._step(peek, peek, _assign_array if context.observers else overwrite)
 
     def _step(self, read: Any, read_state: Any, write: Any) -> None:
         rate, states = read(self.rate), self.state()
-        dtype = rate.dtype
+        dtype, observed = rate.dtype, thread.context.observers
         for i, parameter in enumerate(self.params):
-            if not parameter._tracked or (gradient := get_gradient(parameter)) is None:
+            gradient = get_gradient(parameter) if observed else parameter._grad
+            if gradient is None or not parameter._tracked:
                 continue
             weight, kept = read(parameter), states[i]
             if weight.dtype is not dtype:

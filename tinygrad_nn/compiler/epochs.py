@@ -7,11 +7,12 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from ..engine.arrays import Array, all_finite
 from ..engine.value import Value
-from .assemble import LOSS, NEXT, SHARE, TEAM
+from .assemble import NEXT, SHARE, TEAM
 from .llvm import runtime
 from .machine import Buffer, Routine
 from .team import team
@@ -57,10 +58,10 @@ def run_steps(
 
     rows = orders.shape[1]
     epoch, step = divmod(first, math.ceil(rows / size))
-    before, started, loop = totals[epoch], time.perf_counter(), runtime("epochs")
+    loop, before, started = _loop(), totals[epoch], time.perf_counter()
     with team(threads) if threads > 1 else nullcontext((0, 0)) as helpers:
         tables = [_chained(alternatives, helpers) for alternatives in (whole, short)]
-        taken: int = _RUN(loop.address("run"))(
+        taken: int = loop(
             *tables,
             *(orders.ctypes.data, orders.strides[0], rows, size, epoch, step * size, count),
             *(totals.ctypes.data, rates.ctypes.data, rate_address, stop_at),
@@ -76,13 +77,19 @@ def run_steps(
     return taken, seconds
 
 
+@cache
+def _loop() -> Any:
+    function = _RUN((code := runtime("epochs")).address("run"))
+    vars(function)["code"] = code  # held: two threads may each have made one
+    return function
+
+
 def _chained(routines: Sequence[Routine], helpers: tuple[int, int]) -> int:
     """The address of the first routine's table, which leads to the others'; 0 if there are none."""
     address = 0
     for routine in reversed(routines):
         routine.table[TEAM], routine.table[SHARE], routine.table[NEXT] = *helpers, address
-        routine.table[LOSS] = routine.outputs[0].ctypes.data
-        address = routine.table.ctypes.data
+        address = routine.table_pointer.value or 0
     return address
 
 

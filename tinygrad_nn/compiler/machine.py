@@ -14,7 +14,7 @@ from ..engine.op import Node
 from ..engine.program import Program
 from ..engine.storage import Holder, overwrite, peek
 from ..engine.value import Value, constant
-from .assemble import CALLBACK, CODE, FAILED, FIRST_COLUMN, WORK, Region, compiled
+from .assemble import CALLBACK, CODE, FAILED, FIRST_COLUMN, LOSS, WORK, Region, compiled
 from .layout import Layout, aligned_bytes, array_in
 from .llvm import address_of, host
 from .lower import Column
@@ -121,6 +121,8 @@ class Routine:
             given[slot][...] = program.constants[slot]
         self.arguments = [given.get(slot) for slot in program.arguments]  # None if not used
         self.outputs = list(map(self._array, code.outputs[: len(program.outputs)]))
+        if self.outputs:
+            self.table[LOSS] = self.outputs[0].ctypes.data
         self.interruptions: list[BaseException] = []
         if code.calls:
             calls = {

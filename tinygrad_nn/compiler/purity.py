@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import builtins
 import functools
-import logging
 import operator
-import pathlib
 import random
 import re
 import types
@@ -38,13 +35,15 @@ _IMPURE = {
     | {"draw", "walkthrough", "plot", "datasets"},
 }
 _IMMUTABLE = (
-    *(np.generic, np.dtype, np.finfo, np.iinfo, slice, re.Pattern, pathlib.PurePath),
+    *(np.generic, np.dtype, np.finfo, np.iinfo, slice, re.Pattern),
     *(types.CodeType, types.UnionType, types.GenericAlias, types.NotImplementedType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType),
-    *(types.MethodDescriptorType, operator.itemgetter, logging.Logger),
+    *(types.MethodDescriptorType, operator.itemgetter),
 )
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-_PLAIN_BASES = {object, tuple, list, dict, types.SimpleNamespace, *argparse.Namespace.__mro__}
+_PLAIN_BASES = {object, tuple, list, dict, types.SimpleNamespace}
+# By name, so that their modules need not be imported.
+_INERT_TYPES = {"PurePath", "Logger", "_tuplegetter"}  # the last is a named tuple's field
 
 
 def global_generators() -> dict[int, str]:
@@ -84,7 +83,7 @@ def is_inert(thing: Any) -> bool:
         return True
     if isinstance(thing, type) and issubclass(thing, BaseException):
         return True
-    if type(thing).__name__ == "_tuplegetter":  # a named tuple's field
+    if any(base.__name__ in _INERT_TYPES and package_of(base) for base in type(thing).__mro__):
         return True
     return callable(thing) and hasattr(thing, "__name__") and is_pure(thing)
 
@@ -98,7 +97,13 @@ def is_transparent(kind: type) -> bool:
 
 def _is_python(kind: type) -> bool:
     has_c_methods = any(isinstance(member, _C_METHODS) for member in vars(kind).values())
-    return not has_c_methods and package_of(kind) in ("", "tinygrad_nn", "abc", "typing")
+    return not has_c_methods and package_of(kind) in (
+        "",
+        "tinygrad_nn",
+        "abc",
+        "typing",
+        "argparse",
+    )
 
 
 def parts_of_wrapper(thing: Any) -> list[Any] | None:

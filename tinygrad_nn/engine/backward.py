@@ -17,7 +17,7 @@ import numpy as np
 from .constants import AnyNode
 from .context import Intercept, thread, using
 from .guard import guarded_nodes, without_unused_nan
-from .op import NO_PARAMS, Node
+from .op import NO_PARAMS, Node, Rule
 from .ops.elementwise import IDENTITY
 from .picks import merged_picks
 from .storage import Holder, peek
@@ -39,9 +39,13 @@ def backpropagate(
     Value, the same rules run on Values, and record a graph that can be differentiated again.
     """
     order = sorted(within, key=_by_serial) if within else ancestors([root], tracked_only=True)
-    on_values, intercept = isinstance(seed, Node), intercept or _observers_intercept()
+    on_values = isinstance(seed, Node)
+    for observer in thread.context.observers:
+        intercept = intercept or observer.propagated
     # Two refinements that most graphs do without. Skip them on a first reading.
-    guarded, picks = guarded_nodes(order), merged_picks(order, intercept)
+    special = [node for node in order if node.op and (node.op.selects or node.op.singular)]
+    guarded = guarded_nodes(order) if special else None
+    picks = merged_picks(special) if special and intercept is None else None
 
     gradients = {root: seed}
     for node in reversed(order):
@@ -51,17 +55,18 @@ def backpropagate(
             continue
         rules, params, saved = node.op.rules, node.params, node._saved
         arguments = (g, node, *_inputs_as_saved(node)) if on_values else (g, node._array, *saved)
-        shares = rules(*arguments, **params) if callable(rules) else None
-        for position, rule in enumerate(shares or rules):  # type: ignore[arg-type]
-            source = node.inputs[position]
+        if callable(rules):
+            rules, arguments, params = _one_rule_each(rules(*arguments, **params)), (), NO_PARAMS
+        for position, rule in enumerate(rules):
+            source, like = node.inputs[position], saved[position]
             if rule is None or not source._tracked or (within and source not in within):
                 continue
             # The chain rule: this input's share is g · ∂node/∂input.
-            share = shares[position] if shares else rule(*arguments, **params)
+            share = rule(*arguments, **params) if params else rule(*arguments)
             if guarded and node in guarded:
                 share = without_unused_nan(node, g, share)
-            if share.shape != saved[position].shape or share.dtype is not saved[position].dtype:
-                share = unbroadcast(share, saved[position])
+            if share.shape != like.shape or share.dtype is not like.dtype:
+                share = unbroadcast(share, like)
             if intercept is not None:
                 share = intercept(node, position, g, share)
             # A node that is used several times gets the sum of its shares.
@@ -77,8 +82,8 @@ def ancestors(
 
     The search does not go behind a node whose serial number is below `since`.
     """
-    found = list(dict.fromkeys(roots))
-    seen = set(found)
+    seen = set(roots)
+    found = list(seen)
     for node in found:  # the list grows as it is read
         if node.serial >= since:
             for source in node.inputs:
@@ -105,7 +110,8 @@ def unbroadcast(share: Any, like: Any) -> Any:
 def gradients_of(root: AnyNode, seed: Any = None) -> dict[AnyNode, Any]:
     """An ordinary backward pass, from ∂root/∂root = 1: on arrays, unless a tracer must see it."""
     if seed is None:
-        seed = np.ones(root.shape, root.dtype) if root.shape else root.dtype.type(1)
+        like = peek(root)
+        seed = np.ones(like.shape, like.dtype) if like.ndim else like.dtype.type(1)
     if not thread.context.tracing:
         return backpropagate(root, peek(seed))
     with using(recording=False):
@@ -121,6 +127,5 @@ def _inputs_as_saved(node: Any) -> Iterable[Node]:
             yield node._record(IDENTITY, (source,), (saved,), NO_PARAMS, saved, source._tracked)
 
 
-def _observers_intercept() -> Intercept | None:
-    observers = thread.context.observers
-    return next((o.propagated for o in observers if o.propagated), None) if observers else None
+def _one_rule_each(shares: list[Any]) -> tuple[Rule, ...]:
+    return tuple(lambda share=share: share for share in shares)

@@ -45,7 +45,7 @@ where = as_function(Value.where)
 
 def as_floats(x: Any) -> Value:
     """`x` as a Value of floats."""
-    return as_value(x)._floats()
+    return x if x.__class__ is Value and x._tracked else as_value(x)._floats()
 
 
 def as_values(*operands: Any) -> list[Value]:

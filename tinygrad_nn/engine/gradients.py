@@ -13,8 +13,13 @@ from .storage import peek
 _latest_pass = 0  # the serial number at which the last backward pass ran
 
 
-def add_gradients(gradients: Mapping[Any, Any]) -> None:
-    """Add each gradient to its node's `.grad`."""
+def add_gradients(root: Node, gradients: Mapping[Any, Any]) -> None:
+    """Add what a backward pass from `root` found to each node's `.grad`."""
+    global _latest_pass
+    is_new, _latest_pass = root.serial > _latest_pass, next_serial()
+    for node in gradients if is_new else ():
+        if node._grad is not None and node.op is not None:
+            _refuse_if_stale(node)
     if not thread.context.observers:
         for node, gradient in gradients.items():
             node._grad = gradient if node._grad is None else peek(node._grad) + gradient
@@ -41,18 +46,11 @@ def _plus(total: Any, gradient: Any) -> Any:
     return gradient + (total if isinstance(gradient, Node) else peek(total))
 
 
-def refuse_stale_results(root: Node, gradients: Mapping[Any, Any]) -> None:
-    """An error if a new graph builds on a result that is left over from before an update.
-
-    Such a result has had a backward pass already, and one of its leaves has changed since.
-    """
-    global _latest_pass
-    is_new, _latest_pass = root.serial > _latest_pass, next_serial()
-    for node in gradients if is_new else ():
-        if node._grad is not None and node.op is not None:
-            for source, saved in zip(node.inputs, node._saved, strict=True):
-                if source.op is None and source._tracked and not same_bits(peek(source), saved):
-                    raise RuntimeError(stale_result(node))
+def _refuse_if_stale(node: Node) -> None:
+    """For a result that had a backward pass before, and that a new graph has built on since."""
+    for source, saved in zip(node.inputs, node._saved, strict=True):
+        if source.op is None and source._tracked and not same_bits(peek(source), saved):
+            raise RuntimeError(stale_result(node))
 
 
 def stale_result(node: Node) -> str:

@@ -19,15 +19,14 @@ from .ops.reductions import with_axes_kept
 def guarded_nodes(order: Sequence[Node]) -> set[Node]:
     """The nodes whose own derivative may be NaN, and those on a path to one that selects."""
     guarded: set[Node] = set()
-    if any(op is not None and (op.singular or op.selects) for op in {node.op for node in order}):
-        selected: set[Node] = set()
-        for node in reversed(order):
-            if (op := node.op) is None:
-                continue
-            if op.singular or (node in selected and not op.linear and op.family != "product"):
-                guarded.add(node)
-            if op.selects or node in selected:
-                selected.update(node.inputs)
+    selected: set[Node] = set()
+    for node in reversed(order):
+        if (op := node.op) is None:
+            continue
+        if op.singular or (node in selected and not op.linear and op.family != "product"):
+            guarded.add(node)
+        if op.selects or node in selected:
+            selected.update(node.inputs)
     return guarded
 
 

@@ -92,10 +92,10 @@ class Node:
     )
 
     def __add__(self, other: Any) -> Self:
-        return self._apply(ADD, self, other)
+        return self._apply_to_two(ADD, self, other)
 
     def __mul__(self, other: Any) -> Self:
-        return self._apply(MULTIPLY, self, other)
+        return self._apply_to_two(MULTIPLY, self, other)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -120,7 +120,10 @@ class Node:
         return self._array if holder is None else holder.array
 
     def _apply(self, op: Op, /, *operands: Any, **params: Any) -> Self:
-        """The node for `op(*operands)`. `Value` provides this, and the next."""
+        """The node for `op(*operands)`. `Value` provides this, and the next two."""
+        raise NotImplementedError
+
+    def _apply_to_two(self, op: Op, a: Any, b: Any) -> Self:
         raise NotImplementedError
 
     def _lift(self, data: Any, dtype: np.dtype[Any] | None = None) -> Self:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .context import Intercept, thread
+from .context import thread
 from .op import Node
 from .ops.indexing import GATHER, SCATTER, SLICE
 
@@ -37,12 +37,10 @@ class Picks(dict[Node, list[Any]]):
         return node in self._waiting
 
 
-def merged_picks(order: Sequence[Node], intercept: Intercept | None) -> Picks | None:
-    if len(order) <= _FEW_PICKS or intercept is not None:  # which must see every share
-        return None
+def merged_picks(order: Sequence[Node]) -> Picks | None:
     # A tracer must see a gather's indices, which may differ in the next step.
     merged = (SLICE,) if thread.context.tracing else (SLICE, GATHER)
     picks = defaultdict(list)
     for pick in [node for node in order if node.op in merged]:
         picks[pick.inputs[0]].append(pick)
-    return Picks(picks) if picks else None
+    return Picks(picks) if len(order) > _FEW_PICKS else None

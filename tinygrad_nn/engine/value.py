@@ -13,7 +13,7 @@ from .backward import gradients_of
 from .constants import TRANSIENT, Plain, float_type_of, is_followed, keeps_history, promoted
 from .context import model_float_type, thread
 from .conversions import Conversions
-from .gradients import add_gradients, get_gradient, refuse_stale_results, set_gradient
+from .gradients import add_gradients, get_gradient, set_gradient
 from .op import NO_PARAMS, Op, next_serial
 from .storage import is_lent, numbers_of, overwrite, peek
 
@@ -66,8 +66,13 @@ class Value(Conversions):
         node: Any
         if context.recording and (tracked or keeps_history(inputs, out)):
             node = _new(Value)
-            node.op, node.inputs, node.params, node.serial = op, inputs, params, next_serial()
-            node._array, node._saved, node.scope = out, arrays, context.scope
+            node._array = out
+            node.op = op
+            node.inputs = inputs
+            node._saved = arrays
+            node.params = params
+            node.scope = context.scope
+            node.serial = next_serial()
             node._tracked = tracked and op.rules != ()
             node._grad = node._holder = node.label = None
             if not tracked:
@@ -75,8 +80,9 @@ class Value(Conversions):
         else:  # no gradient will come this way, so the graph need not hold on to the inputs
             node = constant(out)
             node.params = TRANSIENT if context.evaluating else NO_PARAMS
-        for observer in context.observers:
-            observer.computed(node, op, inputs, arrays, params)
+        if context.observers:
+            for observer in context.observers:
+                observer.computed(node, op, inputs, arrays, params)
         return node  # type: ignore[no-any-return]
 
     def backward(self, grad: Any = None) -> None:
@@ -90,13 +96,11 @@ class Value(Conversions):
             grad = as_value(grad, self.dtype).astype(self.dtype)
             if grad.shape != self.shape:
                 raise ValueError(f"grad has shape {grad.shape}; the result has shape {self.shape}")
-        elif self.size != 1:
+        elif peek(self).size != 1:
             raise ValueError(
                 f"backward() of a result of shape {self.shape} needs grad=; or .sum() it first"
             )
-        gradients = gradients_of(self, grad)
-        refuse_stale_results(self, gradients)
-        add_gradients(gradients)
+        add_gradients(self, gradients_of(self, grad))
 
     @property
     def grad(self) -> Any:
@@ -160,11 +164,29 @@ class Value(Conversions):
     def _lift(self, data: Any, dtype: np.dtype[Any] | None = None) -> Self:
         return as_value(data, dtype)  # type: ignore[return-value]
 
+    def _apply_to_two(self, op: Op, a: Any, b: Any) -> Self:
+        """`_apply`, cut short for floats: small networks spend their time in calls like this."""
+        if (
+            a.__class__ is Value
+            and (x := a._array) is not None
+            and (a._tracked or x.dtype.kind == "f")
+        ):
+            if b.__class__ is float:
+                b = constant(x.dtype.type(b))
+            if (
+                b.__class__ is Value
+                and (y := b._array) is not None
+                and (b._tracked or y.dtype.kind == "f")
+            ):
+                tracked = a._tracked or b._tracked
+                return self._record(op, (a, b), (x, y), NO_PARAMS, op.forward(x, y), tracked)
+        return self._apply_to_mixed(op, (a, b), NO_PARAMS)
+
     def _apply_to_mixed(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Self:
         """`_apply` in general, where an operand may be a number, an array or of integers."""
         float_type, observers = float_type_of(operands), thread.context.observers
         inputs = promoted(self, op, operands, float_type)
-        tracked = any(node._tracked for node in inputs)
+        tracked = True in [node._tracked for node in inputs]
         if observers and (pending := observers[-1].defer(op, inputs, params)) is not None:
             saved = [
                 source._holder if source._array is None else source._array for source in inputs
@@ -201,6 +223,8 @@ def as_value(data: Any, dtype: np.dtype[Any] | None = None) -> Value:
         return data.as_value(dtype) if isinstance(data, Plain) else data
     if dtype is not None and type(data) in (int, float):
         return constant(dtype.type(data))
+    if data.__class__ is np.ndarray and data.dtype is dtype and data.ndim > 0 and data.size < 1024:
+        return constant(data.copy())  # the usual case, cut short
     array = real_array(data, "an operand")
     if dtype is None or array.dtype.kind == "b":
         dtype = held_type(array.dtype)

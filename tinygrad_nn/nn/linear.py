@@ -76,11 +76,10 @@ class Linear(Module):
         start = -rng.random(n_out) if init == "textbook" else np.zeros(n_out)
         self.bias = Value(start, dtype=dtype) if bias else None
 
-    def forward(self, x: object) -> Value:
+    def forward(self, x: Any) -> Value:
         x = x if x.__class__ is Value else as_value(x, self.weight.dtype)
-        assert isinstance(x, Value)
         try:
-            product = x @ self.weight
+            product: Value = x @ self.weight
         except ValueError:
             check_width(x, self.n_in)
             raise

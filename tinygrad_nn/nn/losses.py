@@ -19,12 +19,12 @@ def squared_error(prediction: object, target: object, weight: Any = None) -> Val
 
     But a target that `fit` hands to a loss is a batch of rows, even if it is a vector.
     """
-    is_batch = isinstance(target, Value) and target.params is BATCH
+    is_batch = getattr(target, "params", None) is BATCH
     prediction, target = _values(prediction, target)
     if (shape := prediction.shape) != target.shape:
         prediction, target = _aligned(prediction, target)
         shape = prediction.shape
-    errors = (prediction - target) ** 2
+    errors = (prediction - target).power(2)
     if len(shape) < 2 and not is_batch:
         if weight is None:
             return errors.sum() * 0.5

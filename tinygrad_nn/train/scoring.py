@@ -26,11 +26,12 @@ class Scoring:
     ) -> None:
         self._runner, self._training, self._table = runner, training, table
         self._loss, self._name = loss, name
+        self._rows = table.rows
         self._task: Task | None = None
 
     def __call__(self, epoch: int, widest: float = math.inf) -> float:
         """A score that is taken often gives `widest`, the most elements of a row in any result."""
-        size, rows = self._training.batch_size, self._table.rows
+        size, rows = self._training.batch_size, self._rows
         if self._task is None and len(rows) * widest <= _SCORED_ELEMENTS:
             self._task = self._in_batches(len(rows))
         try:

@@ -55,6 +55,8 @@ WHOLE_POWER = _operator(
     title="power",
 )
 
+_SMALL = frozenset(range(9))
+
 LESS = _operator("less", operator.lt, "<")
 LESS_EQUAL = _operator("less_equal", operator.le, "<=")
 GREATER = _operator("greater", operator.gt, ">")
@@ -68,11 +70,11 @@ INVERT = _operator("invert", operator.invert, "~")
 
 
 def on_the_left(op: Op) -> Callable[[AnyNode, Any], AnyNode]:
-    return lambda self, other: self._apply(op, self, other)
+    return lambda self, other: self._apply_to_two(op, self, other)
 
 
 def on_the_right(op: Op) -> Callable[[AnyNode, Any], AnyNode]:
-    return lambda self, other: self._apply(op, other, self)
+    return lambda self, other: self._apply_to_two(op, other, self)
 
 
 def _is_numeric(other: Any) -> bool:
@@ -111,7 +113,7 @@ class Operators(Node):
 
     def power(self, exponent: Any) -> Self:
         """`x ** exponent`."""
-        if isinstance(exponent, (int, float)) and exponent in range(9) and self.dtype.kind == "f":
+        if isinstance(exponent, (int, float)) and exponent in _SMALL and self.dtype.kind == "f":
             return self._apply(WHOLE_POWER, self, exponent=int(exponent))
         return self._apply(POWER, self, exponent)
 

@@ -135,7 +135,8 @@ class Reductions(Indexing):
         return math.prod(self.shape[i] for i in self._axes(axis))
 
     def _reduce(self, op: Op, axis: Axis, keepdims: bool) -> Self:
-        return self._apply(op, self, axis=self._axes(axis), keepdims=bool(keepdims))
+        axes = tuple(range(len(self.shape))) if axis is None else self._axes(axis)
+        return self._apply(op, self, axis=axes, keepdims=bool(keepdims))
 
     def _operand(self, dtype: DTypeLike | None, out: None) -> Self:
         """`x` as NumPy's `dtype` and `out` arguments have it."""
