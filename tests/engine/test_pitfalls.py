@@ -487,3 +487,11 @@ def test_what_numpy_cannot_do_with_a_value_is_named(f, words):
 def test_micrograds_names_point_to_ours(old, new):
     with pytest.raises(AttributeError, match=rf"\.{new}"):
         getattr(Value(1.0), old)
+
+
+@pytest.mark.parametrize("size", [1e-300, 1, 1e300])
+def test_normalize_at_any_size_and_at_the_origin(size):
+    x = Value([[3 * size, 4 * size], [0, 0]])
+    (out := x.normalize())[:, 0].sum().backward()
+    assert_allclose(out.data, [[0.6, 0.8], [0, 0]])
+    assert_allclose(x.grad * size, [[16 / 125, -12 / 125], [0, 0]])

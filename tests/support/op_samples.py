@@ -140,6 +140,9 @@ def _logsumexp(x, axis=None, keepdims=False):
 
 
 BY_HAND = {
+    "normalize": lambda x, axis=-1: (
+        x / np.sqrt(np.sum(x * x, axis if np.ndim(x) else None, keepdims=True))
+    ),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.log(1 + np.exp(x)),
     "relu": lambda x: x * (x > 0),
@@ -217,7 +220,7 @@ call("prod", np.array([[0.5, 0, 0.7], [0, 0, 1.1]]), 1)
 call("var", signed(2, 4), 1, ddof=1)
 call("std", signed(2, 4), 1, None, None, 1, True)
 call("max", signed(2, 3), 1, None, True)
-for name in ["softmax", "log_softmax"]:
+for name in ["softmax", "log_softmax", "normalize"]:
     for shape in [(4,), (2, 3), (), (0, 3)]:
         call(name, signed(*shape))
     call(name, signed(3, 2), 0)

@@ -66,6 +66,19 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
     return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
 
 
+def _normalize(x: Any, axis: Axes) -> Any:
+    top = _top(np.abs(x), axis)
+    x = x / np.where(top == 0, 1, top)  # so that no square overflows or vanishes
+    return x / np.maximum(np.sqrt(np.add.reduce(x * x, axis=axis, keepdims=True)), 1)
+
+
+def _normalize_rule(g: Any, out: Any, x: Any, axis: Axes) -> Any:
+    length = _total(x * out, axis)
+    return np.where(
+        length == 0, 0, (g - out * _total(g * out, axis)) / np.where(length == 0, 1, length)
+    )
+
+
 def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     if isinstance(g, np.generic) and x.size < 4096:  # every loss; quicker to use than a view
         (spread := np.empty(x.shape, g.dtype)).fill(g)
@@ -109,6 +122,7 @@ LOG_SOFTMAX = _reduction(
     lambda g, out, x, axis: g - np.exp(out) * _total(g, axis),
     passes_masks=True,
 )
+NORMALIZE = _reduction("normalize", _normalize, _normalize_rule)
 CUMSUM = _reduction(
     "cumsum",
     lambda x, axis: np.cumsum(x, *axis),
@@ -250,6 +264,10 @@ class Reductions(Indexing):
     def log_softmax(self, axis: Axis = -1) -> Self:
         """`log(softmax(x))`, without underflow."""
         return self._apply(LOG_SOFTMAX, self._floats(), axis=self._axes(axis))
+
+    def normalize(self, axis: Axis = -1) -> Self:
+        """`x` scaled to length 1 along `axis`. A vector of zeros stays so, and gets no gradient."""
+        return self._apply(NORMALIZE, self._floats(), axis=self._axes(axis))
 
     def _along_one(self, op: Op, axis: int | None, **params: Any) -> Self:
         x = self.ravel() if axis is None or self.ndim == 0 else self
