@@ -89,6 +89,7 @@ if _TYPE_CHECKING:
     from . import optim as optim
     from . import sklearn as sklearn
     from . import textbook as textbook
+    from .compiler.jit import jit as jit
     from .engine.anomaly import detect_anomaly as detect_anomaly
     from .engine.functional import grad as grad
     from .engine.functional import hessian as hessian
@@ -99,6 +100,7 @@ if _TYPE_CHECKING:
     from .engine.random import rand as rand
     from .engine.random import randn as randn
     from .engine.random import seed as seed
+    from .engine.vmap import vmap as vmap
     from .explain import plot as plot
     from .explain.compare import compare as compare
     from .explain.compare import gradcheck as gradcheck
@@ -109,6 +111,7 @@ if _TYPE_CHECKING:
     from .interop.checkpoint import load as load
     from .interop.checkpoint import save as save
     from .interop.onnx import export_onnx as export_onnx
+    from .nn.functional import functional_call as functional_call
     from .nn.metrics import accuracy as accuracy
     from .train.anneal import anneal as anneal
     from .train.fit import fit as fit
@@ -121,6 +124,9 @@ else:
     _MODULES = {name: f".{name}" for name in ("datasets", "nn", "optim", "sklearn", "textbook")}
     _MODULES["plot"] = ".explain.plot"
     _CONTENTS = {
+        ".compiler.jit": "jit",
+        ".engine.vmap": "vmap",
+        ".nn.functional": "functional_call",
         ".engine.anomaly": "detect_anomaly",
         ".engine.functional": "grad hessian jacobian jvp value_and_grad",
         ".engine.primitive": "primitive",

@@ -13,7 +13,9 @@ import numpy as np
 
 from .engine.context import check_cancelled, thread, using
 from .engine.gradients import get_gradient, set_gradient
-from .engine.storage import overwrite, peek
+from .engine.ops.elementwise import check
+from .engine.stand_in import StandIn
+from .engine.storage import expose, overwrite, peek, stand_in
 from .engine.value import Value, as_value, constant
 
 State = dict[str, Any]
@@ -39,11 +41,16 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        return float(self.rate.item())
+        traced = stand_in(self.rate, ".lr")
+        return float(expose(self.rate, ".lr")) if traced is None else traced
 
     @lr.setter
-    def lr(self, lr: float) -> None:
-        self.rate.assign(_non_negative(lr, "the learning rate"))
+    def lr(self, lr: Any) -> None:
+        if not isinstance(lr, Value):
+            return self.rate.assign(_non_negative(lr, "the learning rate"))
+        message = "the learning rate must be at least 0 and below inf, not {}"
+        rate = as_value(lr).detach()
+        self.rate.assign(check(rate, lambda r: (r >= 0) & (r < math.inf), ValueError, message))
 
     def slots(self) -> dict[str, bool]:
         """The names of the state for each parameter, and whether each has its shape or is a scalar.
@@ -70,6 +77,8 @@ class Optimizer:
                 elif kept[name].dtype != dtype:
                     overwrite(kept[name], peek(kept[name]).astype(dtype))
         return self._state
+
+    _make_lazy_state = state
 
     def zero_grad(self) -> None:
         observed = thread.context.observers
@@ -104,6 +113,29 @@ class Optimizer:
             write(parameter, new if new.dtype is dtype else new.astype(dtype))
             for name in kept:
                 write(kept[name], state[name])
+
+
+def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Any:
+    """Scale the gradients down, together, until their 2-norm is at most `max_norm`.
+
+    Returns the norm that they had.
+    """
+    if not max_norm >= 0:
+        raise ValueError(f"max_norm must be at least 0, not {max_norm}")
+    read = as_value if thread.context.tracing else peek
+    found = {p: get_gradient(p) for p in ([params] if isinstance(params, Value) else params)}
+    gradients = {p: read(gradient) for p, gradient in found.items() if gradient is not None}
+    with using(recording=False):
+        # In float64, where the square of a large float32 does not overflow.
+        norm = np.sqrt(sum(np.square(g.astype(float)).sum() for g in gradients.values()))
+        scale = np.minimum(max_norm / (norm + 1e-6), 1.0)
+        for parameter, gradient in gradients.items():
+            set_gradient(parameter, gradient * scale.astype(gradient.dtype))
+    return (
+        StandIn.of(norm, is_number=True, may_branch=True)
+        if isinstance(norm, Value)
+        else float(norm)
+    )
 
 
 def _assign_array(leaf: Value, array: Any) -> None:

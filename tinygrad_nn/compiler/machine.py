@@ -123,6 +123,7 @@ class Routine:
         self.outputs = list(map(self._array, code.outputs[: len(program.outputs)]))
         if self.outputs:
             self.table[LOSS] = self.outputs[0].ctypes.data
+        self._gradients_after = [(g.value, g.leaf if g.after else None) for g in gradients]
         self.interruptions: list[BaseException] = []
         if code.calls:
             calls = {
@@ -136,23 +137,26 @@ class Routine:
 
     def __call__(self, *arguments: Any) -> list[Array] | None:
         """Run once, and give the outputs. If a check fails, change nothing and give None."""
-        if not self.load():
+        if not self.acquire():
             return None
         self.take(arguments)
-        return [output.copy() for output in self.outputs] if self.run() else None
-
-    def run(self) -> bool:
-        """Run on what is loaded, and say whether the checks held. Ctrl-C leaves a whole run."""
-        for leaf, buffer in self.written:
-            buffer.hold(leaf)
         try:
-            self.step(self.table_pointer, None)
-        finally:
-            if succeeded := not self.table[FAILED]:
-                for value, leaf, _, after in self.gradients:
-                    value._grad = leaf if after else None
+            failed = self.step(self.table_pointer)
+        finally:  # so that Ctrl-C leaves the state of a whole run
+            self.set_gradients()
         self.raise_interruption()
-        return succeeded
+        return None if failed else [output.copy() for output in self.outputs]
+
+    def acquire(self) -> bool:
+        """`load`, and keep the leaves that a run writes in their buffers from now on."""
+        if fits := self.load():
+            for leaf, buffer in self.written:
+                buffer.hold(leaf)
+        return fits
+
+    def set_gradients(self) -> None:
+        for value, gradient in () if self.table[FAILED] else self._gradients_after:
+            value._grad = gradient
 
     def load(self) -> bool:
         """Bring the buffers up to date. False if the leaves are not what this was compiled for."""

@@ -79,7 +79,10 @@ def may_hold_state(module: types.ModuleType, name: str) -> bool:
 
 
 def is_inert(thing: Any) -> bool:
-    if isinstance(thing, (*_IMMUTABLE, np.ufunc)) or package_of(type(thing)) == "typing":
+    if isinstance(thing, (*_IMMUTABLE, np.ufunc)) or package_of(type(thing)) in (
+        "typing",
+        "dataclasses",
+    ):
         return True
     if isinstance(thing, type) and issubclass(thing, BaseException):
         return True
@@ -90,9 +93,7 @@ def is_inert(thing: Any) -> bool:
 
 def is_transparent(kind: type) -> bool:
     """Whether all the state of an instance is in its attributes."""
-    return kind is not object and all(
-        base in _PLAIN_BASES or _is_python(base) for base in kind.__mro__
-    )
+    return all(base in _PLAIN_BASES or _is_python(base) for base in kind.__mro__)
 
 
 def _is_python(kind: type) -> bool:

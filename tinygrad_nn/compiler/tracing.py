@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.arrays import Array
+from ..engine.arrays import Array, held_type
+from ..engine.callers import user_line
 from ..engine.context import observing
+from ..engine.ops.elementwise import CHECK
 from ..engine.program import Program, Tracer
 from ..engine.snapshot import Snapshot
+from ..engine.stand_in import StandIn
 from ..engine.storage import overwrite, peek
 from ..engine.value import Value, as_value
 
@@ -29,12 +32,53 @@ class Gradient(NamedTuple):
 
 
 class StepTracer(Tracer):
-    def __init__(self, arguments: Sequence[Value], gradient_leaf: Callable[[Value], Value]) -> None:
+    """Gives the step stand-ins where it asks for numbers in one of the ways `lent`."""
+
+    def __init__(
+        self,
+        arguments: Sequence[Value],
+        gradient_leaf: Callable[[Value], Value],
+        lent: Collection[str] = (".grad", ".lr"),
+    ) -> None:
         super().__init__(arguments, lean=True)
-        self._gradient_leaf = gradient_leaf
-        self.branches: list[str] = []
-        self._found: dict[Value, Gradient] = {}
         self.gradients: list[Gradient] = []
+        self.branches: list[str] = []  # the lines at which Python chose its way
+        self._gradient_leaf, self._lent = gradient_leaf, lent
+        self._found: dict[Value, Gradient] = {}
+        self._stand_ins: dict[tuple[Value, str], StandIn] = {}
+
+    def stand_in(self, value: Value, how: str, owner: Value) -> StandIn | None:
+        if how not in self._lent or not self.follows(value):
+            return None
+        may_branch = how in (".grad", ".lr") or getattr(value, "may_branch", False)
+        if how in (".item()", ".lr"):
+            number = as_value(value).reshape(())
+            number = number.astype(float) if number.dtype.kind == "f" else number
+            return StandIn.of(number, is_number=True, may_branch=may_branch)
+        # Two names for one array must each see what is written through the other.
+        known = self._stand_ins.get((owner, how))
+        if known is None or peek(known) is not peek(value):
+
+            def write_back(stand_in: StandIn) -> None:
+                if peek(owner._grad if how == ".grad" else owner) is written[0]:  # still its own
+                    setattr(owner, how[1:], stand_in)
+                    written[0] = peek(stand_in)
+
+            written = [peek(value)]
+            writable = write_back if value.op is None else None
+            known = StandIn.of(value, may_branch=may_branch, on_write=writable)
+            self._stand_ins[owner, how] = known
+        return known
+
+    def exposed(self, value: Value, how: str) -> None:
+        """A branch becomes a check that the step goes the same way. If it fails, another runs."""
+        if getattr(value, "may_branch", False) and value.size == 1 and self.follows(value):
+            value, number = as_value(value), peek(value).item()
+            if how == "bool()" or value.dtype.kind != "f":
+                holds = value.astype(bool) == bool(number) if how == "bool()" else value == number
+                CHECK(holds, holds, error=ValueError, message="")
+                return self.branches.append(user_line())
+        super().exposed(value, how)
 
     def using_grad(self, value: Value, *, reads: bool) -> None:
         if value.serial < self._start and value not in self._found:
@@ -52,6 +96,7 @@ class StepTracer(Tracer):
             self.gradients.append(Gradient(value, leaf, before, value._grad is not None))
         if len(self.program.instructions) > LONGEST_STEP:
             self.escape = self.escape or f"the step has more than {LONGEST_STEP:,} operations"
+        self._stand_ins.clear()
         return super().finish(outputs)
 
 
@@ -73,7 +118,8 @@ def trace(
 
     The leaves end as they were `before` the rehearsal, which gave the outputs `expected`.
     """
-    leaves, gradients = list(before.arrays), list(before.gradients)
+    leaves = [leaf for leaf in before.arrays if leaf.serial < before.start]
+    gradients = list(before.gradients)
 
     def outcome(outputs: list[Any]) -> list[Any]:
         found = [*outputs, *leaves, *(value._grad for value in gradients)]
@@ -94,7 +140,7 @@ def trace(
 
 
 def _agree(a: Array | None, b: Array | None) -> bool:
-    if a is None or b is None or a.shape != b.shape:
+    if a is None or b is None or a.shape != b.shape or held_type(a.dtype) != held_type(b.dtype):
         return a is b
     rounding = np.finfo(b.dtype).eps ** 0.5 if b.dtype.kind == "f" else 0
     scale = np.abs(b[np.isfinite(b)].astype(float)).max(initial=0)

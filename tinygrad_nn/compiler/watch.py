@@ -24,7 +24,16 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.objects import ATOMS, COLLECTIONS, attributes, closure, contents, package_of, slots
+from ..engine.objects import (
+    ATOMS,
+    COLLECTIONS,
+    attributes,
+    closure,
+    contents,
+    holds_values,
+    package_of,
+    slots,
+)
 from ..engine.op import Node, Op
 from ..engine.primitive import UserForward
 from . import guards, purity
@@ -141,6 +150,8 @@ class Watch:
         is_users = not package_of(function)
         if not is_users and not purity.is_pure(function):
             return self._doubt(path, "an outside function")
+        if not is_users and hasattr(function, "backend"):  # from `jit`, whose cache is no state
+            return self._add(path, vars(function)["__wrapped__"])
         names = names_in(function.__code__) if is_users else Names({}, {}, {}, "")
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name, member in closure(function):
@@ -174,13 +185,15 @@ class Watch:
     def _instance(self, path: Path, thing: Any) -> None:
         """Guard the attributes that code names, and those that `parameters()` would search."""
         kind: Any = type(thing)
+        if hasattr(kind, "_make_lazy_state"):  # so that making it later is not seen as a change
+            thing._make_lazy_state()
         own, also = attributes(thing), purity.library_names(kind)
         if hasattr(thing, "__dict__"):
             self._guard(path, guards.length, vars(thing))
         for name in slots(kind):
             self._guard(path.to(f".{name}"), hasattr, thing, name)
         for name, member in own.items():
-            if name in self._named or name in also or self._any_name or _holds_values(member):
+            if name in self._named or name in also or self._any_name or holds_values(member):
                 self._follow(path.to(f".{name}", self._named.get(name, "")), getattr, thing, name)
         if not package_of(kind):
             self._class(path, kind, constructed=False)
@@ -197,17 +210,6 @@ class Watch:
                     used = callable(member) and (constructed or name not in purity.CONSTRUCTORS)
                 else:
                     used = name in self._named or name in library or bool(self._any_name)
-                if used or (not is_hook and _holds_values(member)):
+                if used or (not is_hook and holds_values(member)):
                     where = Path(None, f"{base.__name__}.{name}", self._named.get(name, ""))
                     self._follow(where, getitem, vars(base), name)
-
-
-def _holds_values(thing: Any) -> bool:
-    seen, pending = set(), [thing]
-    while pending:
-        if isinstance(thing := pending.pop(), Node) or hasattr(type(thing), "named_leaves"):
-            return True
-        if type(thing) not in ATOMS and id(thing) not in seen:
-            seen.add(id(thing))
-            pending += [member for _, member in contents(thing)]
-    return False

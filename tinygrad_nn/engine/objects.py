@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .op import Node
+
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 COLLECTIONS = (list, tuple, deque, set, frozenset)
 
@@ -73,10 +75,22 @@ def contents(thing: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(thing, np.ndarray):
         return enumerate(thing.flat) if thing.dtype.hasobject else ()
     if isinstance(thing, FunctionType):
-        return [*closure(thing), *enumerate(thing.__defaults__ or ())]
+        return [*closure(thing), *enumerate(thing.__defaults__ or ()), *vars(thing).items()]
     if isinstance(thing, MethodType):
         return [("__self__", thing.__self__)]
     if isinstance(thing, partial):
         return [("func", thing.func), ("args", thing.args), ("keywords", thing.keywords)]
     is_users = not isinstance(thing, type) and not package_of(type(thing))
     return attributes(thing).items() if is_users or isinstance(thing, SimpleNamespace) else ()
+
+
+def holds_values(thing: Any) -> bool:
+    """Whether a search for a model's parameters would find a Value or a module in it."""
+    seen, pending = set(), [thing]
+    while pending:
+        if isinstance(thing := pending.pop(), Node) or hasattr(type(thing), "named_leaves"):
+            return True
+        if type(thing) not in ATOMS and id(thing) not in seen:
+            seen.add(id(thing))
+            pending += [member for _, member in contents(thing)]
+    return False

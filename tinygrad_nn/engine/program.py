@@ -159,13 +159,15 @@ class Tracer(Observer):
 
     def slot(self, value: Value, array: Any = None) -> int:
         """The slot of `value` as it is now, or as it was when it held `array`."""
-        if (slot := self._slots.get((value.serial, id(array)))) is not None:
-            return slot
         is_current = array is None or value._array is array or value._array is None
         array = peek(value) if array is None else array
-        if not is_current or (slot := self._current.get(value.serial)) is None:
-            is_leaf = is_current and value.serial < self._start
+        if (slot := self._slots.get((value.serial, id(array)))) is not None:
+            return slot
+        slot = self._current.get(value.serial) if is_current else None
+        if slot not in self._varying:  # new here, or a constant that was written through `.data`
+            is_leaf = slot is None and is_current and value.serial < self._start
             slot = self.add_leaf(value) if is_leaf else self._add_constant(array)
+        assert slot is not None
         self._versions.append(array)
         self._remember(value, array, slot, is_current)
         return slot

@@ -7,7 +7,7 @@ from typing import Any
 
 from .arrays import same_bits
 from .context import Observer
-from .op import Node
+from .op import Node, next_serial
 from .storage import Loan, overwrite, peek
 
 
@@ -27,6 +27,7 @@ class Snapshot(Observer):
     def __init__(self, leaves: Iterable[Node] = ()) -> None:
         self.arrays = {leaf: peek(leaf) for leaf in leaves}
         self.gradients: dict[Node, Any] = {}
+        self.start = next_serial()
 
     def assigning(self, leaf: Node, source: Any) -> None:
         if leaf not in self.arrays:
@@ -37,7 +38,7 @@ class Snapshot(Observer):
             self.assigning(value, None)
 
     def using_grad(self, value: Node, *, reads: bool) -> None:
-        if value not in self.gradients:
+        if value.serial < self.start and value not in self.gradients:
             self.gradients[value] = peek(value._grad)
 
     def restore(self) -> None:

@@ -20,9 +20,7 @@ from .op import Node
 
 lock = threading.RLock()  # held while numbers pass between a node and its holder
 if hasattr(os, "register_at_fork"):  # a child could never get a lock that another thread held
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Holder:

@@ -12,6 +12,7 @@ from ..engine.arrays import FLOAT32, FLOAT64, Array, fitted, real_array
 from ..engine.chunks import in_chunks
 from ..engine.constants import TRANSIENT
 from ..engine.context import model_float_type, thread
+from ..engine.stand_in import as_plain
 from ..engine.storage import expose, overwrite, peek
 from ..engine.value import Value, as_value
 from .members import members, refuse_computed_weights
@@ -117,8 +118,8 @@ class Module:
         leaf = _first_parameter(self, set())
         if leaf is not None:
             return leaf.dtype
-        types = (leaf.dtype for _, leaf in self.named_leaves() if leaf.dtype.kind == "f")
-        return next(types, default)
+        values = (m for _, m in self._members() if isinstance(m, Value) and m.params != TRANSIENT)
+        return next((value.dtype for value in values if value.dtype.kind == "f"), default)
 
     def _floats(self, x: Any) -> Value:
         """A layer's input. Arrays and integers take the float type of the whole running model."""
@@ -135,12 +136,17 @@ class Module:
         """
         if self.columns is not None:
             check_columns(self.columns, X)
-        arrays, dtype = as_inputs(X), self._float_type()
-        context = thread.context
+        context, dtype = thread.context, self._float_type()
         before = context.recording, context.evaluating
         context.recording, context.evaluating = False, True
         try:
-            return _numbers(in_chunks(self, arrays, dtype))
+            parts = X if isinstance(X, tuple) else (X,)
+            if context.tracing and all(isinstance(part, Value) for part in parts):
+                batch = (
+                    as_value(x).astype(dtype if x.dtype.kind == "f" else x.dtype) for x in parts
+                )
+                return _numbers(self(*batch))
+            return _numbers(in_chunks(self, as_inputs(X), dtype))
         finally:
             context.recording, context.evaluating = before
 
@@ -162,7 +168,7 @@ def shown(x: Value) -> Value:
 
 def _numbers(output: Any) -> Any:
     if isinstance(output, Value):
-        return np.array(expose(output, "predict"))
+        return as_plain(output, "predict")
     if isinstance(output, (tuple, list)):
         return tuple(map(_numbers, output))
     return np.array(real_array(output, "the result of forward"))

@@ -211,7 +211,9 @@ class Runner:
         batch = self._batch(task, batches, number)
         tracer = StepTracer(batch, self._machine.gradient_leaf)
         with self.sparing_the_cores():
-            obstacle = trace(tracer, lambda: [_as_loss(task.step(*batch))], [result], before)
+            obstacle = trace(
+                tracer, lambda: [_as_loss(task.step(*batch))], [_as_loss(result)], before
+            )
         if obstacle := obstacle or self._objection(
             task, tracer, size, first_epoch * task.steps + number
         ):

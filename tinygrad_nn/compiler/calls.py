@@ -1,0 +1,205 @@
+"""A call of a compiled function: its arguments, and the few lines of Python that make it.
+
+Those lines are generated for each variant, since a loop over its guards would take longer than
+most of the functions that are worth compiling. No text of the user's goes into them, except the
+names of attributes.
+"""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Callable, Iterator
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from ..engine.arrays import held_type
+from ..engine.context import thread
+from ..engine.nests import children, is_branch, leaves, map_nest, with_children
+from ..engine.objects import ATOMS
+from ..engine.stand_in import StandIn
+from ..engine.storage import lock, peek
+from ..engine.value import Value, constant
+from . import guards
+from .guards import Guard
+from .machine import Routine
+from .watch import Watch
+
+MISS = object()  # the answer of a variant that a call is not for
+
+
+def is_numeric(x: Any) -> bool:
+    if type(x) is np.ndarray or isinstance(x, np.generic):
+        return bool(x.dtype.kind in "biuf")
+    return isinstance(x, Value) or type(x) in (bool, float) or (type(x) is int and abs(x) < 2**62)
+
+
+def _is_traced(x: Any) -> bool:
+    """Whether the compiled code takes it as a number. A flag picks a variant instead."""
+    return is_numeric(x) and type(x) is not bool
+
+
+class Call:
+    """Arrays and numbers become the program's arguments. All else must be the same each time."""
+
+    def __init__(self, args: Any, kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
+        found = leaves((args, kwargs))
+        self.traced = [x for x in found if _is_traced(x)]
+        self.values = [x for x in found if isinstance(x, Value)]
+        self.objects = [x for x in found if not is_numeric(x) and type(x) not in ATOMS]
+        self.form = repr(map_nest(_form, (args, kwargs)))
+
+    def stand_ins(self) -> list[Value]:
+        return list(map(_stand_in, self.traced))
+
+    def with_stand_ins(self, fn: Callable[..., Any], stand_ins: list[Value]) -> Any:
+        supply = iter(stand_ins)
+        nest = map_nest(lambda x: next(supply) if _is_traced(x) else x, (self.args, self.kwargs))
+        given = leaves(nest)
+        result = fn(*nest[0], **nest[1])
+        if list(map(id, leaves(nest))) != list(map(id, given)):
+            raise TypeError("the function changes an argument")
+        return result
+
+
+def _form(x: Any) -> Any:
+    if _is_traced(x):
+        return type(x).__name__, np.shape(x), str(getattr(x, "dtype", ""))
+    return x if type(x) in ATOMS else id(x)
+
+
+def _stand_in(x: Any) -> Value:
+    array = np.asarray(peek(x))
+    value = constant(array.astype(held_type(array.dtype))[()])
+    if isinstance(x, Value):
+        return value
+    is_scalar = not isinstance(x, np.ndarray)
+    is_number = type(x) in (int, float)
+    return StandIn.of(value, is_number=is_number, may_branch=is_scalar, on_write=None)
+
+
+class _Source:
+    """Python source, and the objects that it names."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, Any] = {"MISS": MISS, "same": guards.same, "peek": peek}
+        self._known: dict[int, str] = {}
+
+    def __call__(self, thing: Any) -> str:
+        if thing is None or type(thing) is bool:
+            return repr(thing)
+        name = self._known.setdefault(id(thing), f"c{len(self._known)}")
+        self.names[name] = thing
+        return name
+
+    def equals(self, expression: str, expected: Any) -> str:
+        can_be_rebuilt = type(expected) in (tuple, int, float, complex, str, bytes, range)
+        if can_be_rebuilt or isinstance(expected, np.generic):
+            return f"((x := {expression}) is {self(expected)} or same(x, {self(expected)}))"
+        return f"{expression} is {self(expected)}"
+
+    def guard(self, guard: Guard) -> str:
+        read, holder, key, expected, _ = guard
+        if read is guards.length:
+            return f"len({self(holder)}) == {expected}"
+        if read is guards.has_key:
+            return f"{self(key)} not in {self(holder)}"
+        if read is guards.array_bytes:
+            shape, content = map(self, expected)
+            return f"{self(holder)}.tobytes() == {content} and {self(holder)}.shape == {shape}"
+        if read is getattr and key.isidentifier() and key.isascii() and not keyword.iskeyword(key):
+            return self.equals(f"{self(holder)}.{key}", expected)
+        if read is getitem:
+            return self.equals(f"{self(holder)}[{self(key)}]", expected)
+        return self.equals(f"{self(read)}({self(holder)}, {self(key)})", expected)
+
+    def arguments(self, place: str, nest: Any, found: list[str], written: str) -> Iterator[str]:
+        """The conditions for `place` to be like `nest`. `found` gets the traced arguments."""
+        if is_branch(nest):
+            if place not in ("args", "kwargs"):
+                yield f"type({place}) is {self(type(nest))}"
+            is_keyed = isinstance(nest, dict) and nest
+            yield (
+                f"tuple({place}) == {self(tuple(nest))}"
+                if is_keyed
+                else f"len({place}) == {len(nest)}"
+            )
+            for key, child in children(nest):
+                inner = f"{place}[{self(key) if is_keyed else key}]"
+                yield from self.arguments(inner, child, found, written)
+        elif not _is_traced(nest):
+            yield self.equals(place, nest)
+        else:
+            name = f"a{len(found)}"
+            found.append(f"peek({name})" if isinstance(nest, Value) else name)
+            yield f"type({name} := {place}) is {self(type(nest))}"
+            if type(nest) is int:
+                yield f"abs({name}) < 2**62"
+            elif isinstance(nest, np.ndarray | Value):
+                yield f"{name}.shape == {nest.shape} and {name}.dtype == {self(nest.dtype)}"
+            if isinstance(nest, Value):
+                yield f"not {name}._tracked and {name} not in {written}"
+
+    def result(self, nest: Any, outputs: Iterator[Any]) -> str:
+        if not is_branch(nest):
+            return f"{self(next(outputs))}.copy()" if is_numeric(nest) else self(nest)
+        parts = {key: self.result(child, outputs) for key, child in children(nest)}
+        if type(nest) is dict:
+            return "{" + ", ".join(f"{self(key)}: {part}" for key, part in parts.items()) + "}"
+        listed = "".join(f"{part}, " for part in parts.values())
+        if type(nest) in (list, tuple):
+            return f"[{listed}]" if type(nest) is list else f"({listed})"
+        return f"{self(with_children)}({self(nest)}, [{listed}])"
+
+
+def entry_point(call: Call, watch: Watch, routine: Routine, result: Any) -> Any:
+    """`run(args, kwargs)`, which gives a nest like `result`, or MISS if a guard or check fails."""
+    name, context, found = _Source(), thread.context, []  # type: ignore[var-annotated]
+    written = {leaf for leaf, _ in routine.written}
+    conditions = [
+        f"not ((context := {name(thread)}.context).observers or context.nested or context.scope)",
+        *(
+            f"context.{f} is {name(getattr(context, f))}"
+            for f in ("recording", "evaluating", "generator")
+        ),
+        *name.arguments("args", call.args, found, name(written)),
+        *name.arguments("kwargs", call.kwargs, found, name(written)),
+        *map(name.guard, watch.guards),
+    ]
+    # What `Routine.__call__` does, cut short while nothing else touches the leaves.
+    is_loaded = [
+        f"({name(leaf)}._array is {name(buffer)}.equals or " * (leaf not in written)
+        + f"{name(leaf)}._holder is {name(buffer)}"
+        + ")" * (leaf not in written)
+        for leaf, buffer in routine.leaves
+    ] + [
+        f"{name(value)}._grad is {name(leaf if before else None)}"
+        for value, leaf, before, _ in routine.gradients
+        if before is not None
+    ]
+    places = zip(routine.arguments, found, strict=True)
+    copies = "; ".join(f"{name(place)}[...] = {x}" for place, x in places if place is not None)
+    source = f"""
+def run(args, kwargs):
+    try:
+        if not ({" and ".join(conditions)}):
+            return MISS
+    except (AttributeError, LookupError, ValueError):
+        return MISS
+    with {name(lock)}:
+        if not ({" and ".join(is_loaded) or True}) and not {name(routine)}.acquire():
+            return MISS
+        {copies}
+        try:
+            failed = {name(routine.step)}({name(routine.table_pointer)})
+        finally:
+            {f"{name(routine)}.set_gradients()" if routine.gradients else "pass"}
+        if failed:
+            {name(routine)}.raise_interruption()
+            return MISS
+        return {name.result(result, iter(routine.outputs))}
+"""
+    exec(compile(source, "<jit>", "exec"), name.names)
+    return name.names["run"]

@@ -1,0 +1,205 @@
+"""jit: compile a function of Values, and run it for as long as it would do the same."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from ..engine.context import thread
+from ..engine.nests import leaves, map_nest
+from ..engine.objects import ATOMS
+from ..engine.storage import lock, peek
+from ..engine.value import Value, as_value
+from . import guards
+from .calls import MISS, Call, entry_point, is_numeric
+from .llvm import host
+from .machine import Machine, Routine
+from .tracing import MOST_BRANCHES, StepTracer, rehearse, trace
+from .watch import Watch
+
+_MOST_VARIANTS = 32
+# A function whose guards keep failing is traced again only once in so many calls, after its first.
+_CALLS_A_TRACE, _FREE_TRACES = 32, 100
+_MOST_WATCHED_BYTES, _MOST_WATCHED_ENTRIES = 1 << 22, 200_000
+_LENT = (".grad", ".lr", ".data", ".item()")
+
+
+class Jitted(Protocol):
+    backend: str  # of the last call: "native" or "eager"
+    backend_reason: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def jit(fn: Callable[..., Any]) -> Jitted:
+    """`fn` in machine code. Arguments and results are nests, and the results are NumPy arrays.
+
+    It gives what `fn` gives, whatever has changed since the last call. What cannot be compiled
+    runs as it is, and `.backend_reason` says why.
+    """
+    if not callable(fn):
+        raise TypeError(f"jit takes a function, not {type(fn).__name__}")
+
+    function: _Function
+
+    @functools.wraps(fn, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        result = function.latest(args, kwargs)
+        return function.call(args, kwargs) if result is MISS else result
+
+    function = _Function(fn, cast(Jitted, jitted))
+    return cast(Jitted, jitted)
+
+
+@functools.cache
+def _machine(target: Any) -> Machine:
+    """One for all functions, so that those which share weights pass them on without a copy."""
+    return Machine()
+
+
+@dataclass(eq=False)
+class _Variant:
+    """The function, compiled for one kind of call, one Python state and one way through it."""
+
+    run: Callable[[Any, Any], Any]
+    form: str
+    watch: Watch
+
+
+@dataclass
+class _Obstacle:
+    """Why calls of one form run as they are. It may pass, so it is looked at ever more seldom."""
+
+    reason: str
+    calls_left: int
+    tries: int = 1
+
+
+def _no_variant(args: Any, kwargs: Any) -> Any:
+    return MISS
+
+
+class _Function:
+    def __init__(self, fn: Callable[..., Any], public: Jitted) -> None:
+        self._fn, self._public = fn, public
+        self._variants: list[_Variant] = []  # the most recently used first
+        self._obstacles: dict[str, _Obstacle] = {}
+        self._takes_arrays = True  # or needs Values, as for their methods
+        self._traces_left = float(_FREE_TRACES)
+        self._one_at_a_time = threading.RLock()
+        self._report("eager", "it has not been called")
+
+    def _report(self, backend: str, reason: str, run: Any = _no_variant) -> None:
+        self.latest, self._public.backend, self._public.backend_reason = run, backend, reason
+
+    def call(self, args: Any, kwargs: Any) -> Any:
+        """A call that the latest variant did not take."""
+        context = thread.context
+        is_inside = context.observers or context.nested or context.scope is not None
+        if is_inside or any(getattr(x, "requires_grad", False) for x in leaves((args, kwargs))):
+            return self._fn(*args, **kwargs)
+        with self._one_at_a_time:
+            self._traces_left = min(self._traces_left + 1 / _CALLS_A_TRACE, _FREE_TRACES)
+            for variant in self._variants:
+                if (
+                    variant.run is not self.latest
+                    and (result := variant.run(args, kwargs)) is not MISS
+                ):
+                    self._prefer(variant)
+                    return result
+            call = Call(args, kwargs)
+            obstacle = self._obstacles.get(call.form)
+            if obstacle is not None and obstacle.calls_left > 0:
+                obstacle.calls_left -= 1
+                self._report("eager", obstacle.reason)
+            elif self._traces_left < 1:
+                self._report("eager", "its arguments' shapes, or what it reads, keep changing")
+            else:
+                self._traces_left -= 1
+                with lock:
+                    return self._compile(call)
+            return _own_arrays(self._rehearse(call)[0])
+
+    def _prefer(self, variant: _Variant) -> None:
+        others = [other for other in self._variants if other is not variant]
+        self._variants = [variant, *others][:_MOST_VARIANTS]
+        self._report("native", "the function was compiled", variant.run)
+
+    def _rehearse(self, call: Call) -> tuple[Any, Any]:
+        """Run the function as it is. If it fails, the leaves are as they were."""
+        if self._takes_arrays:
+            try:
+                return rehearse(lambda: self._fn(*call.args, **call.kwargs))
+            except AttributeError as error:
+                if not (is_numeric(error.obj) and hasattr(Value, error.name or "")):
+                    raise
+        rehearsed = rehearse(lambda: call.with_stand_ins(self._fn, call.stand_ins()))
+        self._takes_arrays = False
+        return rehearsed
+
+    def _compile(self, call: Call) -> Any:
+        """Make the call in Python. If that is repeatable, take it back and make it natively."""
+        watch, given = Watch([self._fn, *call.objects]), Watch([call.args, call.kwargs])
+        result, before = self._rehearse(call)
+        if changed := watch.change():  # the first call may only have filled a cache
+            return self._give_up(call, f"the function changes {changed}", result, soon=True)
+        if given.change() or not before.arrays.keys().isdisjoint(call.values):
+            return self._give_up(call, "the function changes an argument", result)
+        if reason := watch.doubt or _unfit_result(result):
+            return self._give_up(call, reason, result)
+
+        arguments, machine, traced = call.stand_ins(), _machine(host()), []
+        tracer = StepTracer(arguments, machine.gradient_leaf, _LENT)
+
+        def outputs() -> list[Value]:
+            traced.append(call.with_stand_ins(self._fn, arguments))
+            return [as_value(x) for x in leaves(traced[0]) if is_numeric(x)]
+
+        reason = trace(tracer, outputs, [x for x in leaves(result) if is_numeric(x)], before)
+        ways = [v for v in self._variants if v.form == call.form and not v.watch.change()]
+        if not reason and tracer.branches and len(ways) >= MOST_BRANCHES:
+            reason = f"it takes more than {MOST_BRANCHES} ways, at {tracer.branches[0]}"
+        if not reason:
+            _refuse_large(watch)
+            routine = Routine(machine, tracer.program, tracer.gradients)
+            variant = _Variant(entry_point(call, watch, routine, traced[0]), call.form, watch)
+            if (result := variant.run(call.args, call.kwargs)) is not MISS:
+                self._obstacles.pop(call.form, None)
+                self._prefer(variant)
+                return result
+        return self._give_up(call, reason or "it fails in machine code", self._rehearse(call)[0])
+
+    def _give_up(self, call: Call, reason: str, result: Any, *, soon: bool = False) -> Any:
+        tries = earlier.tries + 1 if (earlier := self._obstacles.pop(call.form, None)) else 1
+        self._obstacles[call.form] = _Obstacle(
+            reason, 0 if soon and tries == 1 else 8**tries, tries
+        )
+        if len(self._obstacles) > _MOST_VARIANTS:
+            del self._obstacles[next(iter(self._obstacles))]
+        self._report("eager", reason)
+        return _own_arrays(result)
+
+
+def _own_arrays(result: Any) -> Any:
+    return map_nest(lambda x: np.array(peek(x)) if is_numeric(x) else x, result)
+
+
+def _unfit_result(result: Any) -> str | None:
+    odd = (x for x in leaves(result) if not is_numeric(x) and type(x) not in ATOMS)
+    return next((f"it returns a {type(x).__name__}, which is no nest of arrays" for x in odd), None)
+
+
+def _refuse_large(watch: Watch) -> None:
+    for read, holder, _, expected, path in watch.guards:
+        is_array = read is guards.array_bytes and holder.nbytes > _MOST_WATCHED_BYTES
+        if is_array or (read is guards.entries and len(expected) > _MOST_WATCHED_ENTRIES):
+            raise ValueError(
+                f"jit would have to compare all of {path} at every call, to see whether it has "
+                "changed. Pass the part that is needed as an argument, or keep it in a "
+                f"Value({path}, requires_grad=False), whose changes are seen for free"
+            )

@@ -1,0 +1,40 @@
+"""A model as a function of its weights."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ..engine.objects import holds_values
+from ..engine.value import Value, as_value
+from .module import Module
+
+
+def functional_call(
+    model: Module, parameters: Mapping[str, Any], *inputs: Any, **options: Any
+) -> Any:
+    """`model(*inputs)`, with the given arrays or Values in place of the leaves of those names.
+
+    Gradients reach the given Values. The model is not changed, and keeps the leaves not given.
+    """
+    members = model._members()
+    leaves = {path: member for path, member in members if isinstance(member, Value)}
+    if unknown := [name for name in parameters if name not in leaves]:
+        raise ValueError(f"the model has no leaves named {unknown}; it has {list(leaves)}")
+    # The copy shares all with the model but the way to its leaves.
+    modules = (member for _, member in members if isinstance(member, Module))
+    shared = {id(x): x for module in modules for x in vars(module).values() if not holds_values(x)}
+    shared |= {id(leaf): leaf for leaf in leaves.values()}
+    for name, given in parameters.items():
+        shared[id(leaves[name])] = value = as_value(given, leaves[name].dtype)
+        if value.shape != leaves[name].shape:
+            raise ValueError(f"{name} has shape {value.shape}; expected {leaves[name].shape}")
+    replaced = {id(leaves[name]) for name in parameters} - {id(x) for x in parameters.values()}
+    substitute = copy.deepcopy(model, shared)
+    if kept := [path for path, member in substitute._members() if id(member) in replaced]:
+        raise ValueError(
+            f"{kept[0]} is held by a function or a class, where it cannot be replaced; keep it in "
+            "an attribute of the model"
+        )
+    return substitute(*inputs, **options)
