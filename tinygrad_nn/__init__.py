@@ -17,25 +17,42 @@ __version__ = "0.1.0"
 abs = _function(Value.abs)
 all = _function(Value.all)
 any = _function(Value.any)
+arccos = _function(Value.arccos)
+arccosh = _function(Value.arccosh)
+arcsin = _function(Value.arcsin)
+arcsinh = _function(Value.arcsinh)
 arctan = _function(Value.arctan)
+arctan2 = _function(Value.arctan2)
+arctanh = _function(Value.arctanh)
 argmax = _function(Value.argmax)
 argmin = _function(Value.argmin)
 astype = _function(Value.astype)
 avg_pool2d = _function(Value.avg_pool2d)
 broadcast_to = _function(Value.broadcast_to)
+cbrt = _function(Value.cbrt)
 ceil = _function(Value.ceil)
+cholesky = _function(Value.cholesky)
 clip = _function(Value.clip)
 conv2d = _function(Value.conv2d)
 cos = _function(Value.cos)
 cosh = _function(Value.cosh)
+cumprod = _function(Value.cumprod)
 cumsum = _function(Value.cumsum)
+det = _function(Value.det)
+digamma = _function(Value.digamma)
 dot = _function(Value.dot)
+eigh = _function(Value.eigh)
+elu = _function(Value.elu)
+erf = _function(Value.erf)
 exp = _function(Value.exp)
 expand_dims = _function(Value.expand_dims)
 expm1 = _function(Value.expm1)
 flip = _function(Value.flip)
 floor = _function(Value.floor)
+gammaln = _function(Value.gammaln)
 gelu = _function(Value.gelu)
+hypot = _function(Value.hypot)
+inv = _function(Value.inv)
 leaky_relu = _function(Value.leaky_relu)
 log = _function(Value.log)
 log1p = _function(Value.log1p)
@@ -53,8 +70,10 @@ norm = _function(Value.norm)
 normalize = _function(Value.normalize)
 outer = _function(Value.outer)
 pad = _function(Value.pad)
+pinv = _function(Value.pinv)
 power = _function(Value.power)
 prod = _function(Value.prod)
+qr = _function(Value.qr)
 ravel = _function(Value.ravel)
 relu = _function(Value.relu)
 reshape = _function(Value.reshape)
@@ -62,8 +81,11 @@ rint = _function(Value.rint)
 round = _function(Value.round)
 sigmoid = _function(Value.sigmoid)
 sign = _function(Value.sign)
+silu = _function(Value.silu)
 sin = _function(Value.sin)
+sinc = _function(Value.sinc)
 sinh = _function(Value.sinh)
+slogdet = _function(Value.slogdet)
 softmax = _function(Value.softmax)
 softplus = _function(Value.softplus)
 solve = _function(Value.solve)
@@ -74,6 +96,7 @@ squeeze = _function(Value.squeeze)
 std = _function(Value.std)
 step = _function(Value.step)
 sum = _function(Value.sum)
+svd = _function(Value.svd)
 swapaxes = _function(Value.swapaxes)
 take = _function(Value.take)
 tan = _function(Value.tan)
@@ -97,7 +120,10 @@ if _TYPE_CHECKING:
     from .engine.functional import jvp as jvp
     from .engine.functional import value_and_grad as value_and_grad
     from .engine.primitive import primitive as primitive
+    from .engine.random import categorical as categorical
+    from .engine.random import permutation as permutation
     from .engine.random import rand as rand
+    from .engine.random import randint as randint
     from .engine.random import randn as randn
     from .engine.random import seed as seed
     from .engine.vmap import vmap as vmap
@@ -111,6 +137,7 @@ if _TYPE_CHECKING:
     from .interop.checkpoint import load as load
     from .interop.checkpoint import save as save
     from .interop.onnx import export_onnx as export_onnx
+    from .interop.pytorch import load_pytorch as load_pytorch
     from .nn.functional import functional_call as functional_call
     from .nn.metrics import accuracy as accuracy
     from .train.anneal import anneal as anneal
@@ -130,7 +157,7 @@ else:
         ".engine.anomaly": "detect_anomaly",
         ".engine.functional": "grad hessian jacobian jvp value_and_grad",
         ".engine.primitive": "primitive",
-        ".engine.random": "rand randn seed",
+        ".engine.random": "categorical permutation rand randint randn seed",
         ".explain.compare": "compare gradcheck",
         ".explain.compare_textbook": "compare_textbook",
         ".explain.derive": "derive",
@@ -138,6 +165,7 @@ else:
         ".explain.walkthrough": "walkthrough",
         ".interop.checkpoint": "load save",
         ".interop.onnx": "export_onnx",
+        ".interop.pytorch": "load_pytorch",
         ".nn.metrics": "accuracy",
         ".train.anneal": "anneal",
         ".train.fit": "fit",

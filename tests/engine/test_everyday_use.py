@@ -118,8 +118,8 @@ def test_refusals_name_the_call_and_the_way_out():
     x, total = Value(np.eye(2)), np.zeros((2, 2))
     with pytest.raises(TypeError, match=r"write a = a \+ b"):
         total += x
-    with pytest.raises(TypeError, match=r"np\.linalg\.det, which has no derivative"):
-        np.linalg.det(x)
+    with pytest.raises(TypeError, match=r"np\.linalg\.eigvals, which has no derivative"):
+        np.linalg.eigvals(x)
     with pytest.raises(TypeError, match=r"round\(\).*\.item\(\)"):
         round(x.sum(), 2)
     assert round(Value(math.pi, requires_grad=False), 2) == 3.14

@@ -263,7 +263,7 @@ def test_nested_lists_stack():
         (lambda x: x.sum(2), "axis 2"),
         (lambda x: x[[2]], "out of bounds"),
         (lambda x: x[x], "not floats"),
-        (lambda x: x.norm(2), "ord=2"),
+        (lambda x: x.norm(3), "ord=3"),
         (lambda x: x.pad(1, "mean"), "mean"),
         (lambda x: tg.stack([]), "at least one"),
         (lambda x: tg.conv2d(x[None], np.ones((1, 2, 1, 1))), "same channels"),

@@ -279,14 +279,14 @@ def filled_in(g, out, x):
 @pytest.mark.parametrize(
     "rule",
     [
-        lambda g, out, x: g / np.cbrt(x),
+        lambda g, out, x: g / np.spacing(x),
         lambda g, out, x: g * 2 if x[0] > 0 else g,
         lambda g, out, x: g * tg.exp(x).data,
         filled_in,
     ],
 )
 def test_a_primitive_that_needs_arrays_prints_but_has_no_source(rule):
-    odd = tg.primitive(np.cbrt, rule, name="odd")
+    odd = tg.primitive(np.spacing, rule, name="odd")
     derivation = tg.derive(odd(Value([1.0, 2.0], "x")).sum())
     assert "∂L/∂x = odd_grad(" in str(derivation)
     with pytest.raises(ValueError, match="cannot write out 'odd'"):

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from op_samples import SAMPLES
+from op_samples import LINEAR_ALGEBRA, SAMPLES
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn
@@ -292,8 +292,20 @@ def test_a_new_operation_exports_from_its_forward(path):
         tg.export_onnx(nn.Sequential(Op("gap", "elementwise", np.spacing)), np.ones(2), path)
 
 
-UNEXPORTABLE = ("solve", "uniform", "index by a comparison")
+UNEXPORTABLE = (*LINEAR_ALGEBRA, "sort", "uniform", "index by a comparison")
 EXPORTABLE = [sample for sample in SAMPLES if not sample.name.startswith(UNEXPORTABLE)]
+
+
+@pytest.mark.parametrize(
+    "sample", [s for s in SAMPLES if s.name.startswith(UNEXPORTABLE)], ids=lambda s: s.name
+)
+def test_every_other_operation_is_refused_by_name(path, sample):
+    class FirstRows(nn.Module):
+        def forward(self, *batches):
+            return sample.function(*(batch[0] for batch in batches))
+
+    with pytest.raises(ValueError, match=r"ONNX has no .*'\w+'|random numbers|Python reads"):
+        tg.export_onnx(FirstRows(), tuple(x[None] for x in sample.inputs), path)
 
 
 def assert_same(found, expected):
@@ -334,7 +346,18 @@ def takes_any_rows(sample):
 
 
 # Their indices, masks or operations change with the first axis, and not in a straight line.
-TIED_TO_THE_BATCH = ("prod", "std", "split at", "pad(", "iterate", "diag", "trace", "tri")
+TIED_TO_THE_BATCH = (
+    "cumprod",
+    "gradient",
+    "prod",
+    "std",
+    "split at",
+    "pad(",
+    "iterate",
+    "diag",
+    "trace",
+    "tri",
+)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from tinygrad_nn.compiler.machine import Machine, Routine
 from tinygrad_nn.engine.context import observing
 from tinygrad_nn.engine.program import Tracer
 
-LEFT_TO_NUMPY = {"solve", "cumsum", "argmax", "argmin"}
+LEFT_TO_NUMPY = {"solve", "cumsum", "argmax", "argmin", "argsort"}
 
 
 class NotCompiledError(Exception):

@@ -9,8 +9,10 @@ import operator
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 import tinygrad_nn as tg
 from tinygrad_nn.engine.functions import checked_index
@@ -152,6 +154,9 @@ BY_HAND = {
     "logsumexp": _logsumexp,
     "softmax": lambda x, axis=-1: np.exp(x) / np.exp(x).sum(axis, keepdims=True),
     "log_softmax": lambda x, axis=-1: x - _logsumexp(x, axis, True),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "elu": lambda x, alpha=1.0: np.where(x > 0, x, alpha * np.expm1(x)),
+    **{name: getattr(special, name) for name in ("erf", "gammaln", "digamma")},
     "conv2d": _conv2d,
     "max_pool2d": _max_pool2d,
     "avg_pool2d": _avg_pool2d,
@@ -165,6 +170,17 @@ for shape in [(2, 3), (), (0, 2)]:
     for name in ["log", "log1p", "sqrt"]:
         call(name, positive(*shape))
     expression("negative", operator.neg, signed(*shape))
+for shape in [(2, 3), ()]:
+    for name in ["arcsinh", "cbrt", "sinc", "erf", "silu", "elu", "gammaln"]:
+        call(name, signed(*shape))
+    for name in ["arcsin", "arccos", "arctanh"]:
+        call(name, np.array(signed(*shape) / 1.6))
+    call("arccosh", np.array(positive(*shape) + 1))
+    for name in ["arctan2", "hypot"]:
+        call(name, (signed(*shape), signed(3)))
+expression("sinc near 0", np.sinc, np.array([0, 1e-9, -0.15, 0.17]))
+call("elu", signed(4), 0.5)
+call("digamma", np.array([-1.6, 0.7, 3.2, 25.0]))
 call("leaky_relu", signed(5), 0.3)
 call("leaky_relu", (signed(2, 3), positive(3)))
 call("clip", signed(2, 4), -0.5, 0.75)
@@ -193,6 +209,13 @@ for function in [*ARITHMETIC, operator.pow]:
         name = function.__name__
         expression(f"{name} by {kind}", lambda x, f=function, c=c: f(x, c), positive(3))
         expression(f"{name} of {kind}", lambda x, f=function, c=c: f(c, x), positive(3))
+for function in [operator.mod, operator.floordiv]:
+    name, divisors = function.__name__, np.array([0.37, -0.53, 1.9])
+    expression(name, function, np.array([[1.0, 1.3, -0.4], [-0.9, -0.7, 0.8]]), divisors)
+    expression(f"{name} of number", lambda x, f=function: f(1.25, x), divisors)
+    expression(
+        f"{name} of integers", lambda x, f=function: f((9 * x).astype(int), [2, -3, 4]), divisors
+    )
 for exponent in [0, 1, 2, 3, 7, 11, -1, -2]:
     call("power", signed(4), exponent)
 joined("where of numbers", lambda xp, x: xp.where([True, False, True], x, 2), signed(2, 3))
@@ -230,6 +253,9 @@ for name in ["cumsum", "argmax", "argmin"]:
     call(name, signed(2, 3), 0)
     call(name, signed(0, 3), axis=-1)
     call(name, signed())
+call("cumprod", signed(2, 3))
+call("cumprod", signed(2, 5), -1)
+call("cumprod", np.array([[0.5, 0, 0.7], [0, 0, 1.1]]), 1)
 call("argmax", signed(2, 3), axis=1, keepdims=True)
 expression("any and all", lambda x: np.any(x > 1, 0) ^ (x > -1).all(0), signed(2, 5))
 for order in [None, 0, 1, 2, 3, 0.5, -1, np.inf, -np.inf]:
@@ -298,6 +324,36 @@ KEYS = {
 }
 for name, key in KEYS.items():
     expression(f"index by {name}", lambda x, key=key: x[key], signed(2, 3, 2))
+
+
+def _changed(how, x, key, new):
+    if isinstance(x, tg.Value):
+        return getattr(x.at[key], how)(new)
+    x = np.array(x)
+    np.add.at(x, key, new) if how == "add" else x.__setitem__(key, new)
+    return x
+
+
+for name in [
+    "element",
+    "slices",
+    "new axes",
+    "repeats",
+    "inner array",
+    "arrays apart",
+    "inner mask",
+]:
+    for how in ["add", "set"]:
+        inputs = signed(2, 3, 2), signed(*np.empty((2, 3, 2))[KEYS[name]].shape[-2:])
+        expression(
+            f"at {name} {how}", lambda x, v, h=how, k=KEYS[name]: _changed(h, x, k, v), *inputs
+        )
+expression(
+    "at computed indices",
+    lambda x, v: _changed("add", _changed("set", x, (v > 0) * 2, v), (v > 1) * 1, 0.5),
+    signed(3),
+    signed(5),
+)
 expression("index by a comparison", lambda x: x[x > 0], signed(2, 4))
 expression("index by argmax", lambda x: x[np.arange(3), x.argmax(1)], signed(3, 4))
 expression("index of a scalar", lambda x: x[None], signed())
@@ -345,6 +401,61 @@ for spec, shapes in EINSUMS.items():
     joined(f"einsum {spec}", lambda xp, *xs, spec=spec: xp.einsum(spec, *xs), *operands)
 for left, right in [((3, 3), (3,)), ((2, 2), (2, 3)), ((2, 2, 2), (2,)), ((2, 2), (2, 2, 1))]:
     call("solve", (signed(*left) + 4 * np.eye(left[-1]), signed(*right)))
+joined(
+    "einsum with lists",
+    lambda xp, a, b: xp.einsum(a, [..., 30], b, [30, 2]),
+    signed(2, 3),
+    signed(3, 2),
+)
+joined("einsum with lists to", lambda xp, a: xp.einsum(a, [0, 1, 0], [1]), signed(2, 3, 2))
+
+
+def factors(name, x, *args, **kwargs):
+    """A function of `np.linalg` with several results, joined into one vector."""
+
+    def joint(function):
+        return lambda a: np.concatenate([np.ravel(part) for part in function(a, *args, **kwargs)])
+
+    numpy = joint(getattr(np.linalg, name))
+    title = f"{name}({', '.join([*map(repr, args), *kwargs])}) {_shapes([x])}"
+    SAMPLES.append(Sample(title, joint(getattr(tg, name)), (x,), numpy, {"np": numpy}))
+
+
+LINEAR_ALGEBRA = (
+    "solve",
+    "inv",
+    "det",
+    "slogdet",
+    "cholesky",
+    "eig",
+    "svd",
+    "qr",
+    "pinv",
+    "spectral",
+)
+for stacked in [(), (2,)]:
+    square = lambda stacked=stacked: signed(*stacked, 3, 3) + np.diag([3, 5, 7])  # noqa: E731
+    call("inv", square())
+    call("det", square() / 4)
+    expression("cholesky", tg.cholesky, square(), reference=np.linalg.cholesky)
+    factors("slogdet", -square())
+    factors("eigh", square())
+    for shape in [(3, 3), (3, 2), (2, 3)]:
+        matrix = signed(*stacked, *shape) + np.eye(*shape) * [2.5, 4, 6][: shape[1]]
+        call("pinv", matrix)
+        factors("svd", matrix)
+        factors("qr", matrix)
+factors("svd", signed(4, 2), False)
+factors("qr", signed(3, 2), "complete")
+factors("eigh", square(), "U")
+expression("cholesky upper", lambda a: np.linalg.cholesky(a, upper=True), square())
+expression("eigvalsh", np.linalg.eigvalsh, square())
+expression("svdvals", np.linalg.svdvals, signed(2, 4))
+expression("inv by matrix_power", lambda a: np.linalg.matrix_power(a / 4, -3), square())
+for order in [2, -2, "nuc"]:
+    norm = partial(np.linalg.norm, ord=order, axis=(2, 0), keepdims=True)
+    expression(f"spectral norm {order}", norm, signed(2, 2, 3))
+expression("spectral matrix_norm", partial(np.linalg.matrix_norm, ord=2), signed(2, 2, 3))
 
 call("conv2d", (signed(2, 2, 4, 3), signed(2, 2, 2, 2), signed(2)))
 call("conv2d", (signed(1, 5, 4), signed(2, 1, 3, 2)), stride=2, padding=1)
@@ -379,6 +490,33 @@ COMPOSED = {
     "take_along_axis": lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True), 1),
     "logaddexp": lambda x: np.logaddexp(0, x) * np.logaddexp(x, x[0] * 2),
     "log2 and log10": lambda x: np.log2(abs(x)) * np.log10(abs(x)),
+    "exp2 and logaddexp2": lambda x: np.exp2(x) * np.logaddexp2(x, [1, 0, 2]),
+    "mod fmod divmod": lambda x: np.mod(x, 2) * np.fmod(x, -1.5) + np.divmod(x, 2)[0],
+    "fabs and fix": lambda x: np.fabs(x) + np.fix(x),
+    "fmax and fmin": lambda x: np.fmax(x, [np.nan, 0, 1]) * np.fmin([0, np.nan, -1], x),
+    "nan_to_num": lambda x: np.nan_to_num(np.where(x > 1, np.nan, x), nan=0.3),
+    "deg2rad radians rad2deg degrees": lambda x: (
+        np.deg2rad(np.degrees(x)) * np.radians(np.rad2deg(x))
+    ),
+    "real imag conj": lambda x: np.real(x) * np.conj(x) + np.imag(x) + x.real * x.conj(),
+    "expit log_expit logit": lambda x: special.logit(special.expit(x) / 2) * special.log_expit(x),
+    "erf erfc ndtr": lambda x: special.erf(x) * special.erfc(x) + special.ndtr(x),
+    "gammaln psi": lambda x: special.gammaln(x + 2) * special.psi(x + 2),
+    "sort": lambda x: np.sort(x) * np.sort(x, 0) + np.sort(x, None)[:3],
+    "sort by partition": lambda x: np.partition(x, 1, axis=1)[:, 1],
+    "select": lambda x: np.select([x > 1, x > 0], [x * x, 2], -x),
+    "kron": lambda x: np.kron(x, x[0]),
+    "cross": lambda x: np.cross(x, x[0] ** 2) * np.cross(x.T, [1, 2, 3], axisa=0),
+    "gradient": lambda x: np.gradient(x, 0.5)[0] * np.gradient(x, [0, 1, 3], axis=1, edge_order=2),
+    "linspace": lambda x: np.linspace(x[0], x[1, 0], 4, axis=1) * np.linspace(0, x[0, 0], 4, False),
+    "array_split": lambda x: np.hstack(np.array_split(x, 2, axis=1)[::-1]),
+    "hsplit vsplit": lambda x: np.hsplit(x, [1])[1] * np.vsplit(x, 2)[1][:, :2],
+    "dsplit dstack atleast_3d": lambda x: np.dsplit(np.dstack([x, np.atleast_3d(x * x)]), 2)[1],
+    "fliplr flipud": lambda x: np.fliplr(x) * np.flipud(x),
+    "rot90": lambda x: np.rot90(x) * np.rot90(x, 3) + np.rot90(x * x, -1, (1, 0)),
+    "rollaxis": lambda x: np.rollaxis(x[None] * x[:, None], 2, 1),
+    "mT matrix_transpose": lambda x: x.mT * np.matrix_transpose(x[None]),
+    "matrix_power": lambda x: np.linalg.matrix_power(x.T @ x / 3, 3),
     "reciprocal": np.reciprocal,
     "logic": lambda x: np.logical_or(np.logical_and(x > 0, np.isfinite(x)), np.isnan(x)) * x,
 }

@@ -140,7 +140,7 @@ def advances(make):
         (lambda: lambda self, h: h * self.layer.bias.data.max(), ".data"),
         (lambda: lambda self, h: h * float(h.detach().max()), "float()"),
         (lambda: lambda self, h: h * [1, 2, 3][h[0].argmax()], "an index"),
-        (lambda: lambda self, h: h + np.sort(h.detach()), "np.sort"),
+        (lambda: lambda self, h: h + np.median(h.detach()), "np.median"),
         (lambda: lambda self, h: h + h[h > 0].sum() * 0.1, "test_tracing.py"),
         (lambda: lambda self, h: h + np.random.normal(size=h.shape), "np.random"),
         (draws_from(lambda: np.random.random), "np.random"),

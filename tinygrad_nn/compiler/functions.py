@@ -138,6 +138,8 @@ FUNCTIONS = {
     "subtract": Function(operator.sub, "if"),
     "multiply": Function(operator.mul, "if"),
     "divide": Function(operator.truediv, "f", 4),
+    "truncated_quotient": Function(lambda a, b: a.binary("sdiv", b), "i", 40, 8),
+    "fmod": Function(lambda a, b: a.binary("rem", b), "f", 250, 50),
     "negative": Function(operator.neg, "if"),
     "positive": Function(lambda x: x, "bif", 0, 0),
     "square": Function(lambda x: x * x, "if"),

@@ -93,8 +93,9 @@ class Conversions(Images):
         return copied(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in NUMPY:
-            return NUMPY[ufunc](*args)
+        ours = NUMPY.get(ufunc) or NUMPY.get(ufunc.__name__)  # SciPy's go by name
+        if method == "__call__" and not kwargs and ours is not None:
+            return ours(*args)
         name = f"np.{ufunc.__name__}.{method}".removesuffix(".__call__")
         if options := [option for option in kwargs if option != "out"]:
             name += f" with {', '.join(options)}="

@@ -14,10 +14,13 @@ from .ops.products import EINSUM, LETTERS
 from .value import Value
 
 
-def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Value:
+def einsum(subscripts: Any, *operands: Any, optimize: Any = True) -> Value:
     """Einstein summation, as NumPy's, two operands at a time in a cheap order."""
-    if not isinstance(subscripts, str):
-        raise TypeError("einsum takes its subscripts as a string, such as 'ij,jk->ik'")
+    if not isinstance(subscripts, str):  # einsum(a, [0, 1], b, [1, 2], [0, 2])
+        given = subscripts, *operands
+        operands = given[:-1:2]
+        subscripts = ",".join(map(_letters, given[1::2]))
+        subscripts += f"->{_letters(given[-1])}" if len(given) % 2 else ""
     values = as_values(*operands)
     forms = [placeholder(value.shape) for value in values]
     path = np.einsum_path(subscripts, *forms, optimize="greedy")[0][1:]  # which also checks them
@@ -41,6 +44,15 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Value:
         pending.append((term, value))
     term, value = _sum_unneeded(*pending[0], result)
     return value if term == result else value.transpose([term.index(c) for c in result])
+
+
+def _letters(axes: Any) -> str:
+    if not isinstance(axes, list | tuple | range) or not {*axes} <= {..., *range(52)}:
+        raise TypeError(
+            "einsum takes a string such as 'ij,jk->ik' first, or after each operand a list of "
+            "numbers from 0 to 51"
+        )
+    return "".join("..." if axis is ... else sorted(LETTERS)[axis] for axis in axes)
 
 
 def _spell_out(subscripts: str, values: list[Value]) -> tuple[list[str], str]:

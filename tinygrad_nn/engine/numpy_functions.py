@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +15,7 @@ from .constants import float_type_of
 from .conversions import NUMPY
 from .einsum import einsum
 from .functions import as_values, concatenate, stack, where
+from .numpy_numerics import NUMERICS
 from .op import BUILT_IN
 from .ops.products import LETTERS
 from .value import Value, as_value
@@ -102,15 +102,30 @@ def _diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     return joined.swapaxes(axis, -1)
 
 
-def _take_along_axis(x: Any, indices: Any, axis: int = -1) -> Value:
-    key: list[Any] = list(np.indices(np.shape(x), sparse=True))
-    key[axis] = indices
-    return as_value(x)[tuple(key)]
+def _at_least_3d(x: Any) -> Value:
+    x = as_value(x)
+    return x if x.ndim > 2 else _at_least(2, [x])[0].expand_dims(2)
 
 
-def _logaddexp(a: Any, b: Any) -> Value:
-    shape = np.broadcast_shapes(np.shape(a), np.shape(b))
-    return stack([x.broadcast_to(shape) for x in as_values(a, b)]).logsumexp(0)
+def _for_each(function: Callable[[Any], Value]) -> Callable[..., Any]:
+    return lambda *xs: function(*xs) if len(xs) == 1 else tuple(map(function, xs))
+
+
+def _array_split(x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    pieces = np.array_split(placeholder((x.shape[axis],)), indices_or_sections)
+    cuts = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int).tolist()
+    return x.split(indices_or_sections if np.ndim(indices_or_sections) else cuts, axis)
+
+
+def _rot90(x: Value, k: int = 1, axes: Any = (0, 1)) -> Value:
+    first, second = normalize_axis_tuple(axes, x.ndim)
+    for _ in range(k % 4):
+        x = x.flip(second).swapaxes(first, second)
+    return x
+
+
+def _rollaxis(x: Value, axis: int, start: int = 0) -> Value:
+    return x.transpose(np.rollaxis(placeholder(tuple(range(x.ndim))), axis, start).shape)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
@@ -137,6 +152,7 @@ for _name in dir(Value):
     _namespace = vars(np) if _name in vars(np) else vars(np.linalg)
     if _name[0] != "_" and _name in _namespace and callable(getattr(Value, _name)):
         NUMPY[_namespace[_name]] = _from_method(_name)
+NUMPY.update(NUMERICS)
 NUMPY.update({f: _like(f) for f in (np.empty_like, np.zeros_like, np.ones_like, np.full_like)})
 NUMPY.update(
     {
@@ -147,24 +163,31 @@ NUMPY.update(
         np.amin: NUMPY[np.min],
         np.around: NUMPY[np.round],
         np.positive: operator.pos,
-        np.reciprocal: lambda x: 1 / x,
         np.logical_and: lambda a, b: _truth(a) & _truth(b),
         np.logical_or: lambda a, b: _truth(a) | _truth(b),
         np.logical_not: lambda x: x == 0,
         np.isnan: lambda x: x != x,
         np.isinf: lambda x: abs(x) == np.inf,
         np.isfinite: lambda x: abs(x) < np.inf,
-        np.log2: lambda x: x.log() / math.log(2),
-        np.log10: lambda x: x.log() / math.log(10),
-        np.logaddexp: _logaddexp,
         np.concatenate: concatenate,
         np.stack: stack,
         np.hstack: _hstack,
         np.vstack: lambda parts, **options: concatenate(_at_least(2, parts), **options),
         np.column_stack: _column_stack,
         np.append: lambda x, values, axis=None: concatenate([x, values], axis),
-        np.atleast_1d: lambda x: _at_least(1, [x])[0],
-        np.atleast_2d: lambda x: _at_least(2, [x])[0],
+        np.dstack: lambda parts: concatenate(map(_at_least_3d, as_values(*parts)), 2),
+        np.atleast_1d: _for_each(lambda x: _at_least(1, [x])[0]),
+        np.atleast_2d: _for_each(lambda x: _at_least(2, [x])[0]),
+        np.atleast_3d: _for_each(_at_least_3d),
+        np.array_split: _array_split,
+        np.hsplit: lambda x, indices_or_sections: x.split(indices_or_sections, int(x.ndim > 1)),
+        np.vsplit: lambda x, indices_or_sections: x.split(indices_or_sections, 0),
+        np.dsplit: lambda x, indices_or_sections: x.split(indices_or_sections, 2),
+        np.fliplr: lambda x: x.flip(1),
+        np.flipud: lambda x: x.flip(0),
+        np.rot90: _rot90,
+        np.rollaxis: _rollaxis,
+        np.matrix_transpose: lambda x: x.mT,
         np.repeat: _repeat,
         np.roll: _roll,
         np.tile: _tile,
@@ -174,7 +197,6 @@ NUMPY.update(
         np.tril: _triangle(np.tril),
         np.triu: _triangle(np.triu),
         np.diff: _diff,
-        np.take_along_axis: _take_along_axis,
         np.einsum: einsum,
         np.tensordot: _tensordot,
         np.inner: lambda a, b: _tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0),

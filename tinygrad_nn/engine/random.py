@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .arrays import INT
 from .context import model_float_type, thread
+from .functions import as_floats, where
 from .op import define
+from .ops.elementwise import check
+from .ops.reductions import ARGSORT
 from .ops.shape import Ints, as_ints
 from .storage import expose, peek
-from .value import Value, constant
+from .value import Value, as_value, constant
 
 
 def _signed(word: int) -> int:
@@ -33,6 +38,8 @@ def _uniform(position: Any, element: Any) -> Any:
 
 
 UNIFORM = define("uniform", "elementwise", _uniform)
+
+_MOST_RANKED = 1024  # ranking takes n² comparisons, but compiles; sorting is left to NumPy
 
 _drawing = threading.RLock()
 
@@ -100,13 +107,63 @@ def numpy_generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(int(peek(Generator(seed).position)))
 
 
+def _stream(seed: int | None) -> Generator:
+    return generator() if seed is None else Generator(seed)
+
+
 def rand(*shape: Ints, dtype: DTypeLike | None = None, seed: int | None = None) -> Value:
     """Uniform draws from [0, 1). Unlike NumPy's, they let a training step compile."""
     dtype = model_float_type() if dtype is None else dtype
-    return (generator() if seed is None else Generator(seed)).uniform(as_ints(shape), dtype)
+    return _stream(seed).uniform(as_ints(shape), dtype)
 
 
 def randn(*shape: Ints, dtype: DTypeLike | None = None, seed: int | None = None) -> Value:
     """Standard normal draws. Unlike NumPy's, they let a training step compile."""
     dtype = model_float_type() if dtype is None else dtype
-    return (generator() if seed is None else Generator(seed)).normal(as_ints(shape), dtype)
+    return _stream(seed).normal(as_ints(shape), dtype)
+
+
+def randint(
+    low: Any, high: Any = None, size: Ints | None = None, *, seed: int | None = None
+) -> Value:
+    """Whole numbers from `low` up to but not including `high`, or from 0 up to `low`."""
+    if isinstance(high, tuple) and size is None:  # PyTorch's randint(high, size)
+        high, size = None, high
+    low, high = map(as_value, (0, low) if high is None else (low, high))
+    if low.dtype != INT or high.dtype != INT:
+        raise TypeError("the bounds of randint are whole numbers, not floats")
+    message = "randint needs high - low from 1 to 2**48, not {}"  # beyond that, some are favoured
+    count = check(high - low, lambda n: (n > 0) & (n <= 2**48), ValueError, message)
+    draws = _stream(seed).uniform(count.shape if size is None else as_ints((size,)))
+    return as_value(low + (draws * count.broadcast_to(draws.shape)).astype(INT))
+
+
+def permutation(x: Any, *, seed: int | None = None) -> Value:
+    """The rows of `x` in a random order, or for a whole number, the numbers below it."""
+    if np.ndim(x):
+        return as_value(x)[permutation(len(x), seed=seed)]
+    if (n := operator.index(x)) < 0:
+        raise ValueError(f"permutation takes an array, or a number from 0 up, not {n}")
+    draws = _stream(seed).uniform((n,))
+    if n > _MOST_RANKED:
+        return draws._apply(ARGSORT, draws, axis=(0,))
+    distinct = (draws * 2.0**52).astype(INT) * _MOST_RANKED + np.arange(n)
+    return as_value(distinct[:, None] > distinct).sum(1)
+
+
+def categorical(
+    logits: Any, axis: int = -1, size: Ints | None = None, *, seed: int | None = None
+) -> Value:
+    """Class numbers, drawn with the probabilities `softmax(logits, axis)`.
+
+    `size` is the result's shape, by default that of `logits` without `axis`.
+    """
+    scores = as_floats(logits).detach().moveaxis(axis, -1).astype(np.float64)
+    message = "categorical needs logits whose largest is finite, not {}"
+    scores -= check(scores.max(-1, keepdims=True), np.isfinite, ValueError, message)
+    classes = scores.shape[-1]
+    if size is not None:
+        scores = scores.broadcast_to((*as_ints((size,)), classes))
+    scores -= (-_stream(seed).uniform(scores.shape).log()).log()  # Gumbel's noise
+    is_best = scores == scores.max(-1, keepdims=True)
+    return where(is_best, np.arange(classes), classes).min(-1)  # type: ignore[no-any-return]

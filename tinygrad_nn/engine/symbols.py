@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .arrays import BOOL, INT, held_type
+from .identities import IDENTITIES
 from .op import Op
 
 
@@ -67,7 +68,12 @@ class Symbol(NDArrayOperatorsMixin):
         if method != "__call__" or options or ufunc.nout != 1:
             raise UnsupportedError(f"np.{name}.{method}")
         kinds = [getattr(operand, "dtype", type(operand)) for operand in operands]
-        return self._call(name, operands, ufunc.resolve_dtypes((*kinds, None)))
+        try:
+            return self._call(name, operands, ufunc.resolve_dtypes((*kinds, None)))
+        except UnsupportedError:
+            if ufunc not in IDENTITIES:
+                raise
+            return IDENTITIES[ufunc](*operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is not np.where:
@@ -85,6 +91,10 @@ class Symbol(NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name) if name.startswith("__") else UnsupportedError(f".{name}")
+
+    def truncated_quotient(self, other: Symbol) -> Symbol:
+        """Integer division towards zero, for which NumPy has no name."""
+        return self._call("truncated_quotient", (self, other), [INT] * 3)
 
     def astype(self, dtype: Any) -> Symbol:
         return type(self)(self.language, self._operand(self, np.dtype(dtype)))

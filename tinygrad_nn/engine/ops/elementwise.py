@@ -62,37 +62,37 @@ def _normal_pdf(x: Any) -> Any:
     return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
-def _unary(name: str, forward: Callable[..., Any], rule: Rule | None, **traits: Any) -> Op:
+def unary(name: str, forward: Callable[..., Any], rule: Rule | None, **traits: Any) -> Op:
     return define(name, "elementwise", forward, (rule,), **traits)
 
 
-EXP = _unary("exp", np.exp, lambda g, out, x: g * out)
-EXPM1 = _unary("expm1", np.expm1, lambda g, out, x: g * np.exp(x))
-LOG = _unary("log", np.log, lambda g, out, x: g / x, singular=True)
-LOG1P = _unary("log1p", np.log1p, lambda g, out, x: g / (1 + x), singular=True)
-SQRT = _unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out), singular=True)
-SQUARE = _unary("square", np.square, lambda g, out, x: g * 2 * x)
-ABS = _unary("abs", np.abs, lambda g, out, x: g * np.sign(x), piecewise=True)
-SIN = _unary("sin", np.sin, lambda g, out, x: g * np.cos(x))
-COS = _unary("cos", np.cos, lambda g, out, x: -g * np.sin(x))
-TAN = _unary("tan", np.tan, lambda g, out, x: g * (1 + out**2))
-ARCTAN = _unary("arctan", np.arctan, lambda g, out, x: g / (1 + x**2))
-SINH = _unary("sinh", np.sinh, lambda g, out, x: g * np.cosh(x))
-COSH = _unary("cosh", np.cosh, lambda g, out, x: g * np.sinh(x))
-TANH = _unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
-SIGMOID = _unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
-SOFTPLUS = _unary("softplus", _softplus, lambda g, out, x: g * SIGMOID(x))
-RELU = _unary(
+EXP = unary("exp", np.exp, lambda g, out, x: g * out)
+EXPM1 = unary("expm1", np.expm1, lambda g, out, x: g * np.exp(x))
+LOG = unary("log", np.log, lambda g, out, x: g / x, singular=True)
+LOG1P = unary("log1p", np.log1p, lambda g, out, x: g / (1 + x), singular=True)
+SQRT = unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out), singular=True)
+SQUARE = unary("square", np.square, lambda g, out, x: g * 2 * x)
+ABS = unary("abs", np.abs, lambda g, out, x: g * np.sign(x), piecewise=True)
+SIN = unary("sin", np.sin, lambda g, out, x: g * np.cos(x))
+COS = unary("cos", np.cos, lambda g, out, x: -g * np.sin(x))
+TAN = unary("tan", np.tan, lambda g, out, x: g * (1 + out**2))
+ARCTAN = unary("arctan", np.arctan, lambda g, out, x: g / (1 + x**2))
+SINH = unary("sinh", np.sinh, lambda g, out, x: g * np.cosh(x))
+COSH = unary("cosh", np.cosh, lambda g, out, x: g * np.sinh(x))
+TANH = unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
+SIGMOID = unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
+SOFTPLUS = unary("softplus", _softplus, lambda g, out, x: g * SIGMOID(x))
+RELU = unary(
     "relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: np.where(out > 0, g, 0), piecewise=True
 )
-SIGN = _unary("sign", np.sign, None)
-STEP = _unary("step", _step, None)
-FLOOR = _unary("floor", np.floor, None)
-CEIL = _unary("ceil", np.ceil, None)
-TRUNC = _unary("trunc", np.trunc, None)
-RINT = _unary("rint", np.rint, None)
-NORMAL_CDF = _unary("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x))
-GELU = _unary(
+SIGN = unary("sign", np.sign, None)
+STEP = unary("step", _step, None)
+FLOOR = unary("floor", np.floor, None)
+CEIL = unary("ceil", np.ceil, None)
+TRUNC = unary("trunc", np.trunc, None)
+RINT = unary("rint", np.rint, None)
+NORMAL_CDF = unary("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x))
+GELU = unary(
     "gelu",
     lambda x: np.maximum(x, -40.0) * _normal_cdf(x),  # not -∞ · 0
     lambda g, out, x: g * (NORMAL_CDF(x) + x * _normal_pdf(x)),
@@ -183,8 +183,8 @@ WEIGH = define(
     symbol="*",
     title="multiply",
 )
-IDENTITY = _unary("identity", lambda x: x, lambda g, out, x: g, linear=True, passes_masks=True)
-CAST = _unary("cast", lambda x, dtype: x.astype(dtype), lambda g, *_, dtype: g, linear=True)
+IDENTITY = unary("identity", lambda x: x, lambda g, out, x: g, linear=True, passes_masks=True)
+CAST = unary("cast", lambda x, dtype: x.astype(dtype), lambda g, *_, dtype: g, linear=True)
 # A cast to integers or booleans, which have no gradient.
 TRUNCATE = define("truncate", "elementwise", lambda x, dtype: x.astype(dtype))
 
@@ -213,7 +213,7 @@ def refuse_out(out: Any) -> None:
         raise TypeError("a result cannot be written through out=; use the Value that is returned")
 
 
-def _method(op: Op) -> Callable[[Operand], Operand]:
+def method_of(op: Op) -> Callable[[Operand], Operand]:
     def method(self: Operand) -> Operand:
         if not self._tracked and self.dtype == BOOL:  # NumPy would compute in float16
             self = self._floats()
@@ -227,14 +227,14 @@ def _method(op: Op) -> Callable[[Operand], Operand]:
 class Elementwise(Operators):
     __slots__ = ()
 
-    exp, expm1, log, log1p = _method(EXP), _method(EXPM1), _method(LOG), _method(LOG1P)
-    sin, cos, tan, arctan = _method(SIN), _method(COS), _method(TAN), _method(ARCTAN)
-    sinh, cosh, tanh = _method(SINH), _method(COSH), _method(TANH)
-    sqrt, square, sign, step = _method(SQRT), _method(SQUARE), _method(SIGN), _method(STEP)
-    floor, ceil, trunc, rint = _method(FLOOR), _method(CEIL), _method(TRUNC), _method(RINT)
-    sigmoid, softplus = _method(SIGMOID), _method(SOFTPLUS)
-    relu, gelu = _method(RELU), _method(GELU)
-    abs = __abs__ = _method(ABS)
+    exp, expm1, log, log1p = method_of(EXP), method_of(EXPM1), method_of(LOG), method_of(LOG1P)
+    sin, cos, tan, arctan = method_of(SIN), method_of(COS), method_of(TAN), method_of(ARCTAN)
+    sinh, cosh, tanh = method_of(SINH), method_of(COSH), method_of(TANH)
+    sqrt, square, sign, step = method_of(SQRT), method_of(SQUARE), method_of(SIGN), method_of(STEP)
+    floor, ceil, trunc, rint = method_of(FLOOR), method_of(CEIL), method_of(TRUNC), method_of(RINT)
+    sigmoid, softplus = method_of(SIGMOID), method_of(SOFTPLUS)
+    relu, gelu = method_of(RELU), method_of(GELU)
+    abs = __abs__ = method_of(ABS)
 
     def round(self, decimals: int = 0, out: None = None) -> Self:
         """The nearest number with so many decimals; a tie goes to the even one."""

@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..constants import lifted
 from ..op import Op, define
+from .linalg import LinearAlgebra
 from .operators import DIVIDE
-from .products import EINSUM, Products
+from .products import EINSUM
 from .shape import MOVES
 
 Pair = tuple[int, int]
@@ -73,7 +74,7 @@ def conv_border(padding: Sizes | str, size: Pair, stride: Sizes, dilation: Sizes
     raise ValueError(f"padding is a width, 'valid', or 'same' at stride 1, not {padding!r}")
 
 
-class Images(Products):
+class Images(LinearAlgebra):
     __slots__ = ()
 
     def _padded_windows(

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import BOOL, INT, placeholder
+from ..constants import lifted
 from ..op import Node, Op, define
 from .shape import MOVES, Ints, Shapes, along
 
@@ -78,7 +80,20 @@ class Indexing(Shapes):
         entries = [self._entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
         if not any(isinstance(entry, Node | np.ndarray) for entry in entries):
             return self._slice(entries)
+        basic, indices, place = self._advanced(entries)
+        x = self._slice(basic) if any(entry != slice(None) for entry in basic) else self
+        x = x._moved(list(indices), range(len(indices)))
+        picked = x._apply(GATHER, x, *indices.values())
+        new_axes = range(picked.ndim - x.ndim + len(indices))
+        return picked._moved(new_axes, [place + axis for axis in new_axes])
 
+    def _moved(self, source: Sequence[int], destination: Sequence[int]) -> Self:
+        return self if list(source) == list(destination) else self.moveaxis(source, destination)
+
+    def _advanced(self, entries: list[Any]) -> tuple[list[Any], dict[int, Any], int]:
+        """A key with arrays as a basic key, an index for some axes of that slice, and the axis of
+        the result at which the picks go.
+        """
         # NumPy checks the key's form, and the gather checks its numbers.
         forms = (placeholder(e.shape, INT) if isinstance(e, Node) else e for e in entries)
         placeholder(self.shape)[tuple(forms)]
@@ -99,21 +114,18 @@ class Indexing(Shapes):
                 for index in np.nonzero(entry) if isinstance(entry, np.ndarray) else [entry]:
                     indices[len(basic)] = index
                     basic.append(slice(None))
+        are_adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
+        return basic, indices, min(indices) if are_adjacent else 0
 
-        x = self._slice(basic) if any(entry != slice(None) for entry in basic) else self
-        rest = x.ndim - len(indices)
-        if list(indices) != list(range(len(indices))):
-            x = x.moveaxis(list(indices), range(len(indices)))
-        picked = x._apply(GATHER, x, *indices.values())
-        first, new_axes = min(indices), range(picked.ndim - rest)
-        if first and advanced[-1] - advanced[0] == len(advanced) - 1:  # adjacent ones stay in place
-            picked = picked.moveaxis(new_axes, [first + axis for axis in new_axes])
-        return picked
+    @property
+    def at(self) -> At[Self]:
+        """`x.at[key].set(v)` and `x.at[key].add(v)` give a changed copy of `x`."""
+        return At(self, ...)
 
     def __setitem__(self, key: Any, new: Any) -> None:
         raise TypeError(
-            "a Value cannot be changed in place. Build a new one with tg.where, tg.stack or "
-            "tg.concatenate, or write to a leaf's .data"
+            "a Value cannot be changed in place. Build a new one with x.at[key].set(new), tg.where "
+            "or tg.stack, or write to a leaf's .data"
         )
 
     def _entry(self, entry: Any) -> Any:
@@ -131,7 +143,7 @@ class Indexing(Shapes):
         return np.asarray(index) if index.dtype == BOOL else index
 
     def _slice(self, key: list[Any]) -> Self:
-        return self._apply(SLICE, self, key=(*key, ...) if Ellipsis not in key else tuple(key))
+        return self._apply(SLICE, self, key=_as_view(key))
 
     def take(self, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Self:
         """The elements at `indices` along `axis`, or of the flattened array."""
@@ -175,3 +187,66 @@ class Indexing(Shapes):
         border = np.pad(np.zeros(inside, x.dtype), widths, constant_values=constant_values)
         padded = x._apply(UNSLICE, x, key=key, shape=shape)
         return padded + border if border.any() else padded
+
+
+Indexed = TypeVar("Indexed", bound=Indexing)
+
+
+class At(Generic[Indexed]):
+    """The elements `x[key]`, as a place to put new ones."""
+
+    def __init__(self, x: Indexed, key: Any) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> At[Indexed]:
+        return At(self._x, key)
+
+    def add(self, values: Any) -> Indexed:
+        """`x` with `values` added. An element that is indexed twice gets both."""
+        return self._x + self._spread(values)
+
+    def set(self, values: Any) -> Indexed:
+        """`x` with `values` put in. An element that is indexed twice gets the last."""
+        is_set = self._spread(self._x._lift(1)) > 0
+        return is_set.where(self._spread(values, once=True), self._x)  # type: ignore[no-any-return]
+
+    def _spread(self, values: Any, once: bool = False) -> Indexed:
+        """Zeros in the shape of `x`, with `values` added at the key: indexing, run backwards."""
+        x, key = self._x, self._key if isinstance(self._key, tuple) else (self._key,)
+        spread = lifted(x, x, values)[1].broadcast_to(x[key].shape)
+        basic = [x._entry(entry) for entry in key]
+        if any(isinstance(entry, Node | np.ndarray) for entry in basic):
+            basic, by_axis, place = x._advanced(basic)
+            sliced = placeholder(x.shape)[(*basic, ...)]
+            axes, front = list(by_axis), range(len(by_axis))
+            shape, indices = (
+                np.moveaxis(sliced, axes, front).shape,
+                list(map(x._lift, by_axis.values())),
+            )
+            picks = np.broadcast_shapes(*(index.shape for index in indices))
+            spread = spread._moved(range(place, place + len(picks)), range(len(picks)))
+            if once and math.prod(picks) > 1:
+                is_last = _is_last(indices, picks, shape[: len(axes)])
+                spread = is_last.reshape(picks + (1,) * (len(shape) - len(axes))).where(
+                    spread, False
+                )
+            spread = SCATTER(spread, *indices, shape=shape)._moved(front, axes)
+        return x._apply(UNSLICE, spread, key=_as_view(basic), shape=x.shape)
+
+
+def _is_last(indices: Sequence[Any], picks: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    """Whether no later pick has the same index. It needs only sums, so it compiles and exports.
+
+    The picks are numbered. For each bit from the top, those that lack it lose to any that has it.
+    """
+    numbers = np.arange(math.prod(picks)).reshape(picks)
+    is_last = indices[0]._lift(np.ones(picks, BOOL))
+    for bit in reversed(range((numbers.size - 1).bit_length())):
+        has_bit = is_last & (numbers >> bit & 1 == 1)
+        rivals = GATHER(SCATTER(has_bit.astype(INT), *indices, shape=shape), *indices)
+        is_last = has_bit | (is_last & (rivals == 0))
+    return is_last
+
+
+def _as_view(key: list[Any]) -> tuple[Any, ...]:
+    return tuple(key) if Ellipsis in key else (*key, ...)

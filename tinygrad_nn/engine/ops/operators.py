@@ -13,7 +13,7 @@ from ..constants import AnyNode
 from ..op import ADD, MULTIPLY, Node, Op, Rule, define
 
 
-def _operator(name: str, forward: Any, symbol: str, *rules: Rule, **traits: Any) -> Op:
+def _operator(name: str, forward: Any, symbol: str, *rules: Rule | None, **traits: Any) -> Op:
     """`name` is NumPy's. Python's operators are many times faster than its ufuncs on scalars."""
     return define(name, "elementwise", forward, rules, symbol=symbol, **traits)
 
@@ -28,6 +28,15 @@ DIVIDE = _operator(
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -g * out / b,
     singular=True,
+)
+FLOOR_DIVIDE = _operator("floor_divide", operator.floordiv, "//", None, None)
+REMAINDER = _operator(
+    "remainder",
+    operator.mod,
+    "%",
+    lambda g, out, a, b: g,
+    lambda g, out, a, b: -g * (a // b),
+    piecewise=True,
 )
 NEGATIVE = _operator("negative", operator.neg, "-", lambda g, out, x: -g, linear=True)
 # At x = 0 both rules would give 0 · ∞ where the true derivative is 0.
@@ -89,6 +98,8 @@ class Operators(Node):
     __radd__, __rmul__ = on_the_right(ADD), on_the_right(MULTIPLY)
     __sub__, __rsub__ = on_the_left(SUBTRACT), on_the_right(SUBTRACT)
     __truediv__, __rtruediv__ = on_the_left(DIVIDE), on_the_right(DIVIDE)
+    __floordiv__, __rfloordiv__ = on_the_left(FLOOR_DIVIDE), on_the_right(FLOOR_DIVIDE)
+    __mod__, __rmod__ = on_the_left(REMAINDER), on_the_right(REMAINDER)
     __and__, __rand__ = on_the_left(AND), on_the_right(AND)
     __or__, __ror__ = on_the_left(OR), on_the_right(OR)
     __xor__, __rxor__ = on_the_left(XOR), on_the_right(XOR)
@@ -101,6 +112,9 @@ class Operators(Node):
 
     def __ne__(self, other: object) -> Self:  # type: ignore[override]
         return self._apply(NOT_EQUAL, self, other) if _is_numeric(other) else NotImplemented
+
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
 
     def __neg__(self) -> Self:
         return self._apply(NEGATIVE, self)

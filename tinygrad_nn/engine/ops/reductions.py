@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..context import thread
-from ..op import Node, Op, Rule, define
+from ..op import Op, Rule, define
 from .elementwise import refuse_out
 from .indexing import Indexing
-from .shape import BROADCAST, CONCATENATE
+from .shape import BROADCAST, CONCATENATE, along
+from .special import over_length
 
 Axis = int | Sequence[int] | None
 Axes = tuple[int, ...]
@@ -86,22 +86,6 @@ def _sum_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     return BROADCAST(with_axes_kept(g, x, axis), shape=x.shape)
 
 
-def _norm_rule(g: Any, out: Any, x: Any, axis: Axes) -> Any:
-    if isinstance(x, Node) and thread.context.recording:  # it may be differentiated again
-        x = CORNER(x, out == 0)
-    return g * x / np.where(out == 0, 1, out)
-
-
-# `x` itself, with no derivative at a corner. A norm's gradient at the origin is 0 by convention,
-# and the derivative of that 0 would be a wrong second derivative.
-CORNER = define(
-    "corner",
-    "elementwise",
-    lambda x, at: x,
-    (lambda g, out, x, at: np.where(at, np.nan, g),),
-    title="identity",
-    linear=True,
-)
 SUM = define("sum", "reduction", np.add.reduce, (_sum_rule,), linear=True)
 MAX = _reduction("max", np.maximum.reduce, _extreme_rule, selects=True, piecewise=True)
 MIN = _reduction("min", np.minimum.reduce, _extreme_rule, selects=True, piecewise=True)
@@ -111,7 +95,7 @@ LOGSUMEXP = _reduction(
 NORM = _reduction(
     "norm",
     lambda x, axis, keepdims: np.sqrt(np.add.reduce(x * x, axis=axis, keepdims=keepdims)),
-    _norm_rule,
+    lambda g, out, x, axis: over_length(g, x, out),
 )
 SOFTMAX: Op = _reduction(
     "softmax", _softmax, lambda g, out, x, axis: out * (g - _total(g * out, axis))
@@ -135,6 +119,7 @@ ARGMAX = define(
 ARGMIN = define(
     "argmin", "reduction", lambda x, axis, keepdims: np.argmin(x, *axis, keepdims=keepdims)
 )
+ARGSORT = define("argsort", "reduction", lambda x, axis: np.argsort(x, axis[0], kind="stable"))
 
 
 class Reductions(Indexing):
@@ -234,7 +219,7 @@ class Reductions(Indexing):
         return deviations._reduce(op, axis, keepdims) / math.sqrt(freedom)
 
     def norm(self, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Self:
-        """A vector or matrix norm, as `np.linalg.norm`, less those that need singular values."""
+        """The norms that need no singular values. `linalg.py` adds the others."""
         x, axes = self._floats(), self._axes(axis)
         if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
             return x._reduce(NORM, axes, keepdims)
@@ -276,6 +261,16 @@ class Reductions(Indexing):
     def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Self:
         """Running sums along `axis`, or through the flattened array."""
         return self._operand(dtype, out)._along_one(CUMSUM, axis)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Self:
+        """Running products, over spans that double in length: with no division, zeros are safe."""
+        x = self._operand(dtype, out)
+        x = (x.ravel() if axis is None or x.ndim == 0 else x) * 1  # booleans count as integers
+        axis, span = normalize_axis_index(axis or 0, x.ndim), 1
+        while span < x.shape[axis]:
+            longer = x[along(axis, slice(span, None))] * x[along(axis, slice(-span))]
+            x, span = CONCATENATE(x[along(axis, slice(span))], longer, axis=axis), 2 * span
+        return x
 
     def _position(self, op: Op, axis: int | None, keepdims: bool) -> Self:
         if axis is not None and self.ndim:

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import placeholder
 from ..op import define
-from .elementwise import Elementwise
+from .special import Special
 
 Ints = int | Sequence[int]
 MOVES = {"linear": True, "passes_masks": True}  # the traits of whatever only moves elements
@@ -65,12 +65,16 @@ def as_ints(arguments: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(map(operator.index, arguments))
 
 
-class Shapes(Elementwise):
+class Shapes(Special):
     __slots__ = ()
 
     @property
     def T(self) -> Self:
         return self.transpose()
+
+    @property
+    def mT(self) -> Self:
+        return self.swapaxes(-2, -1)
 
     def reshape(self, *sizes: Any, shape: Ints | None = None, order: str = "C") -> Self:
         """The same elements in another shape; one size may be -1."""

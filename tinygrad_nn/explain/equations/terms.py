@@ -18,8 +18,9 @@ from ...engine.op import ADD, MULTIPLY, Op
 from ...engine.ops import operators
 from ...engine.ops.elementwise import CAST, CHECK, EXP, GUARD, IDENTITY, RELU, WEIGH, WHERE
 from ...engine.ops.operators import DIVIDE, INVERT
-from ...engine.ops.reductions import CORNER, LOG_SOFTMAX, SOFTMAX, SUM
+from ...engine.ops.reductions import LOG_SOFTMAX, SOFTMAX, SUM
 from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
+from ...engine.ops.special import CORNER
 from ...engine.program import Instruction
 
 # What formulas have beside the engine's operations.

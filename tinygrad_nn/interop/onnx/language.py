@@ -16,6 +16,7 @@ _KINDS = {
     **{"floor": "Floor", "ceil": "Ceil", "rint": "Round"},
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"negative": "Neg", "absolute": "Abs", "maximum": "Max", "minimum": "Min"},
+    "truncated_quotient": "Div",
 }
 _FLOAT32_KINDS = _KINDS | {"tan": "Tan", "arctan": "Atan", "sinh": "Sinh", "cosh": "Cosh"}
 _COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"}
@@ -65,6 +66,8 @@ class OnnxLanguage(Builder):
             a, b = map(self.numeric, operands[1:])
             return self.cast(self.node("Where", operands[0], a, b, dtype=a.dtype), dtype)
         numbers = list(map(self.numeric, operands))
+        if name == "fmod":
+            return self.node("Mod", *numbers, fmod=1)
         if name in _COMPARISONS:
             return self.node(_COMPARISONS[name], *numbers, dtype=BOOL)
         if kind := (_FLOAT32_KINDS if dtype == FLOAT32 else _KINDS).get(name):

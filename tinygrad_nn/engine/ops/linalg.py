@@ -1,0 +1,242 @@
+"""Determinants and factorisations, of one matrix or a stack of them. LAPACK does the work.
+
+An operation has one result, so factors come packed one above the other, and are sliced apart.
+Forwards index NumPy's tuples, since `numpy_source` runs them on symbols, which cannot be unpacked.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..op import Op, define
+from .products import SOLVE, Products
+from .reductions import MAX, MIN, SUM, Axis
+
+
+class SlogdetResult(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class QRResult(NamedTuple):
+    Q: Any
+    R: Any
+
+
+class SVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
+
+
+def _eye(like: Any) -> Any:
+    return np.eye(like.shape[-1], dtype=like.dtype)
+
+
+def _inverse(a: Any) -> Any:
+    return SOLVE(a, _eye(a))
+
+
+def _mirrored(a: Any) -> Any:
+    """The symmetric matrix that has the lower triangle of `a`."""
+    return np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
+
+
+def _divided(x: Any, by: Any) -> Any:
+    """0 / 0 is 0 here: equal eigenvalues do no harm unless a gradient reaches their vectors."""
+    return x / np.where((x == 0) & (by == 0), 1, by)
+
+
+def _rotation(vectors: Any, g: Any, values: Any) -> Any:
+    """How a gradient for orthonormal `vectors` turns each pair, over the gap in their values."""
+    turns = np.where(_eye(g) == 0, vectors.mT @ g, 0)
+    turns = _divided(turns, values - values.mT)
+    return turns + turns.mT
+
+
+def _cofactors(a: Any) -> Any:
+    """det(a) a⁻ᵀ, by way of the singular values, so that a singular matrix has them too."""
+    is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    svd = np.linalg.svd(np.where(is_finite, a, 0))
+    u, s, vh = svd[0], np.broadcast_to(svd[1][..., None, :], a.shape), svd[2]
+    others = np.prod(s, -1, where=(_eye(a) == 0).tolist())
+    sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
+    return np.where(is_finite, sign * (u * others[..., None, :]) @ vh, np.nan)
+
+
+def _cofactors_rule(g: Any, out: Any, a: Any) -> Any:
+    along = (g * out).sum((-2, -1), keepdims=True)
+    return (along * out - out @ g.mT @ out) / DET(a)[..., None, None]
+
+
+def _slogdet(a: Any) -> Any:
+    slogdet = np.linalg.slogdet(a)
+    return np.stack([slogdet[0], slogdet[1]], -1)
+
+
+def _cholesky_rule(g: Any, out: Any, a: Any) -> Any:
+    inverse = _inverse(out)
+    return inverse.mT @ _mirrored(out.mT @ g) @ inverse / 2
+
+
+def _eigh(a: Any, UPLO: Any) -> Any:
+    eigh = np.linalg.eigh(a, UPLO)
+    return np.concatenate([eigh[0][..., None, :], eigh[1]], -2)
+
+
+def _eigh_rule(g: Any, out: Any, a: Any, UPLO: str) -> Any:
+    values, vectors = out[..., :1, :], out[..., 1:, :]
+    middle = _eye(a) * g[..., :1, :] + _rotation(vectors, g[..., 1:, :], values) / 2
+    return vectors @ middle @ vectors.mT
+
+
+def _svd(a: Any) -> Any:
+    svd = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([svd[0], svd[1][..., None, :], svd[2].swapaxes(-2, -1)], -2)
+
+
+def _svd_parts(packed: Any, rows: int) -> tuple[Any, Any, Any]:
+    return packed[..., :rows, :], packed[..., rows : rows + 1, :], packed[..., rows + 1 :, :]
+
+
+def _svd_rule(g: Any, out: Any, a: Any) -> Any:
+    rows, columns = a.shape[-2:]
+    (u, s, v), (gu, gs, gv) = _svd_parts(out, rows), _svd_parts(g, rows)
+    middle = _eye(s) * gs + _rotation(u, gu, s * s) * s + s.mT * _rotation(v, gv, s * s)
+    share = u @ middle @ v.mT
+    if rows > columns:  # the columns of u can also leave the space that they span
+        return share + _divided(gu - u @ (u.mT @ gu), s) @ v.mT
+    return share + u @ _divided(gv - v @ (v.mT @ gv), s).mT if columns > rows else share
+
+
+def _qr(a: Any) -> Any:
+    qr = np.linalg.qr(a)
+    return np.concatenate([qr[0], qr[1]], -2)
+
+
+def _qr_rule(g: Any, out: Any, a: Any) -> Any:
+    rows = a.shape[-2]
+    q, r, gq, gr = out[..., :rows, :], out[..., rows:, :], g[..., :rows, :], g[..., rows:, :]
+    return SOLVE(r, (gq + q @ _mirrored(r @ gr.mT - gq.mT @ q)).mT).mT
+
+
+def _complement(basis: Any, a: Any, factor: str) -> Any:
+    factors: Any = np.linalg.qr(a, "complete") if factor == "Q" else np.linalg.svd(a)
+    return (factors[2].swapaxes(-2, -1) if factor == "Vh" else factors[0])[..., basis.shape[-1] :]
+
+
+def _pinv_rule(g: Any, out: Any, a: Any, **cutoff: Any) -> Any:
+    left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
+    return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
+
+
+def _opaque(name: str, forward: Any, rule: Any) -> Op:
+    return define(name, "opaque", forward, (rule,))
+
+
+COFACTORS = _opaque("cofactors", _cofactors, _cofactors_rule)
+DET = _opaque("det", np.linalg.det, lambda g, out, a: g[..., None, None] * COFACTORS(a))
+SLOGDET = _opaque(
+    "slogdet",
+    _slogdet,
+    lambda g, out, a: g[..., 1, None, None] * _inverse(a).mT,
+)
+CHOLESKY = _opaque("cholesky", np.linalg.cholesky, _cholesky_rule)
+EIGH = _opaque("eigh", _eigh, _eigh_rule)
+SVD = _opaque("svd", _svd, _svd_rule)
+QR = _opaque("qr", _qr, _qr_rule)
+PINV = _opaque("pinv", np.linalg.pinv, _pinv_rule)
+# The columns that make a factor square. Any others with their span would do, so the rule takes them
+# to turn no more than they must to stay at right angles to `basis`.
+COMPLEMENT = _opaque(
+    "complement", _complement, lambda g, out, basis, a, factor: -out @ (g.mT @ basis)
+)
+
+
+class LinearAlgebra(Products):
+    __slots__ = ()
+
+    def _matrices(self, name: str, square: bool = True) -> Self:
+        if self.ndim < 2 or (square and self.shape[-2] != self.shape[-1]):
+            kind = "square matrices" if square else "matrices"
+            raise np.linalg.LinAlgError(f"{name} takes {kind}, not shape {self.shape}")
+        return self._floats()
+
+    def _completed(self, a: Self, factor: str) -> Any:
+        if self.shape[-2] == self.shape[-1]:
+            return self
+        return np.concatenate([self, COMPLEMENT(self, a, factor=factor)], -1)
+
+    def inv(self) -> Self:
+        """The inverse. `solve` is quicker and more accurate, where it serves."""
+        return self._apply(SOLVE, a := self._matrices("inv"), _eye(a))
+
+    def det(self) -> Self:
+        """The determinant."""
+        return self._apply(DET, self._matrices("det"))
+
+    def slogdet(self) -> SlogdetResult:
+        """The determinant's sign, and the logarithm of its size."""
+        packed = SLOGDET(self._matrices("slogdet"))
+        return SlogdetResult(packed[..., 0].detach(), packed[..., 1])
+
+    def cholesky(self, *, upper: bool = False) -> Self:
+        """The lower triangular `L` of `a = L @ L.T`. It reads only that triangle of `a`."""
+        a = self._matrices("cholesky")
+        return a.mT.cholesky().mT if upper else a._apply(CHOLESKY, _mirrored(a))
+
+    def eigh(self, UPLO: str = "L") -> EighResult:
+        """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
+        if UPLO.upper() not in ("L", "U"):
+            raise ValueError(f"UPLO is 'L' or 'U', the triangle to read, not {UPLO!r}")
+        a = self._matrices("eigh")
+        packed = EIGH(_mirrored(a if UPLO.upper() == "L" else a.mT), UPLO=UPLO)
+        return EighResult(packed[..., 0, :], packed[..., 1:, :])
+
+    def svd(
+        self, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    ) -> Any:
+        """`U, S, Vh` with `a = U * S @ Vh`, or the singular values `S` alone."""
+        a = self._matrices("svd", square=hermitian)
+        a = _mirrored(a) if hermitian else a
+        u, s, v = _svd_parts(SVD(a), a.shape[-2])
+        if compute_uv and full_matrices:
+            u, v = u._completed(a, "U"), v._completed(a, "Vh")
+        return SVDResult(u, s[..., 0, :], v.mT) if compute_uv else s[..., 0, :]
+
+    def qr(self, mode: str = "reduced") -> Any:
+        """`Q, R` with `a = Q @ R`: orthonormal columns, and an upper triangle."""
+        if mode not in ("reduced", "complete", "r"):
+            raise ValueError(f"mode is 'reduced', 'complete' or 'r', not {mode!r}")
+        a = self._matrices("qr", square=False)
+        rows, columns = a.shape[-2:]
+        packed = QR(a[..., :rows] if columns > rows else a)
+        q, r = packed[..., :rows, :], packed[..., rows:, :]
+        if columns > rows:
+            r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
+        elif mode == "complete":
+            q, r = (
+                q._completed(a, "Q"),
+                r.pad([*[(0, 0)] * (a.ndim - 2), (0, rows - columns), (0, 0)]),
+            )
+        return r if mode == "r" else QRResult(q, r)
+
+    def pinv(self, /, rcond: Any = None, hermitian: bool = False, **rtol: Any) -> Self:
+        """The pseudo-inverse. Its derivative takes the rank to stay as it is."""
+        a = self._matrices("pinv", square=hermitian)
+        return a._apply(PINV, _mirrored(a) if hermitian else a, rcond=rcond, **rtol)
+
+    def norm(self, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Self:
+        """A vector or matrix norm, as `np.linalg.norm`."""
+        if len(axes := self._axes(axis)) != 2 or ord not in (2, -2, "nuc"):
+            return super().norm(ord, axis, keepdims)
+        values: Self = self.moveaxis(axes, (-2, -1)).svd(compute_uv=False)
+        size = values._reduce({2: MAX, -2: MIN, "nuc": SUM}[ord], -1, False)
+        return size.expand_dims(axes) if keepdims else size

@@ -1,0 +1,159 @@
+"""More element-wise functions: inverse trigonometry, roots, and those that statistics needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..context import thread
+from ..op import Node, define
+from .elementwise import NORMAL_CDF, WHERE, Elementwise, method_of, unary
+
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B₂, B₄, …
+_SHIFT = 10  # Stirling's series is exact to rounding from here up; Γ(x + 1) = x Γ(x) gets there
+
+
+def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """From the constant term up, by Horner's rule."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _erf(x: Any) -> Any:
+    near = np.minimum(np.maximum(x, -0.5), 0.5)  # where 2Φ − 1 would lose its digits
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
+    series = 2 / math.sqrt(math.pi) * near * _polynomial(near * near, terms)
+    return np.where(near == x, series, 2 * NORMAL_CDF(x * math.sqrt(2)) - 1)
+
+
+def _reflected(x: Any) -> tuple[Any, Any]:
+    """A positive y, and an angle, for the reflection Γ(x) Γ(1 − x) = π / sin πx."""
+    return np.where(x > 0, x, 1.0 - x), math.pi * np.where(x > 0, 0.5, x - np.rint(x))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _gammaln(x: Any) -> Any:
+    y, angle = _reflected(x)
+    z, small = np.where(y < _SHIFT, y + _SHIFT, y), np.minimum(y, _SHIFT)
+    series = [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]
+    stirling = (z - 0.5) * (np.log(z) - 1) + _polynomial((1 / z) ** 2, series) / z
+    steps = math.prod([small + i for i in range(1, _SHIFT)], start=small)
+    logs = stirling + (math.log(2 * math.pi) - 1) / 2 - np.where(y < _SHIFT, np.log(steps), 0)
+    logs = np.where((y == 1) | (y == 2), 0, logs)
+    return np.where(x > 0, logs, np.log(math.pi / np.abs(np.sin(angle))) - logs)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _digamma(x: Any) -> Any:
+    y, angle = _reflected(x)
+    r = 1 / (y + _SHIFT)
+    series = _polynomial(r * r, [0, *(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1))])
+    psi = np.log(y + _SHIFT) - r / 2 - series - sum(1 / (y + i) for i in range(_SHIFT))
+    return np.where(x > 0, psi, psi - math.pi / np.tan(angle))
+
+
+def _trigamma(x: Any) -> Any:
+    y, angle = _reflected(x)
+    r = 1 / (y + _SHIFT)
+    series = r * _polynomial(r * r, [1, *_BERNOULLI]) + r * r / 2
+    slope = series + sum(1 / (y + i) ** 2 for i in range(_SHIFT))
+    return np.where(x > 0, slope, (math.pi / np.sin(angle)) ** 2 - slope)
+
+
+def over_length(g: Any, x: Any, length: Any) -> Any:
+    """g · x / length: the share of `x` in the gradient of a length."""
+    if isinstance(x, Node) and thread.context.recording:  # it may be differentiated again
+        x = CORNER(x, length == 0)
+    return g * x / np.where(length == 0, 1, length)
+
+
+# `x` itself, with no derivative at a corner. A norm's gradient at the origin is 0 by convention,
+# and the derivative of that 0 would be a wrong second derivative.
+CORNER = define(
+    "corner",
+    "elementwise",
+    lambda x, at: x,
+    (lambda g, out, x, at: np.where(at, np.nan, g),),
+    title="identity",
+    linear=True,
+)
+ARCSIN = unary("arcsin", np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), singular=True)
+ARCCOS = unary(
+    "arccos", np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)), singular=True
+)
+ARCSINH = unary("arcsinh", np.arcsinh, lambda g, out, x: g / np.cosh(out))
+ARCCOSH = unary("arccosh", np.arccosh, lambda g, out, x: g / np.sinh(out), singular=True)
+ARCTANH = unary("arctanh", np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)), singular=True)
+CBRT = unary("cbrt", np.cbrt, lambda g, out, x: g / (3 * out**2), singular=True)
+HYPOT = define(
+    "hypot",
+    "elementwise",
+    np.hypot,
+    (
+        lambda g, out, a, b: over_length(g, np.broadcast_to(a, out.shape), out),
+        lambda g, out, a, b: over_length(g, np.broadcast_to(b, out.shape), out),
+    ),
+)
+ARCTAN2 = define(
+    "arctan2",
+    "elementwise",
+    np.arctan2,
+    (
+        lambda g, out, y, x: g * np.cos(out) / np.hypot(y, x),
+        lambda g, out, y, x: -g * np.sin(out) / np.hypot(y, x),
+    ),
+    singular=True,
+)
+ERF = unary("erf", _erf, lambda g, out, x: g * (2 / math.sqrt(math.pi)) * np.exp(-(x**2)))
+DIGAMMA = unary("digamma", _digamma, lambda g, out, x: g * _trigamma(x), singular=True)
+GAMMALN = unary("gammaln", _gammaln, lambda g, out, x: g * DIGAMMA(x), singular=True)
+
+
+class Special(Elementwise):
+    __slots__ = ()
+
+    arcsin, arccos, cbrt = method_of(ARCSIN), method_of(ARCCOS), method_of(CBRT)
+    arcsinh, arccosh, arctanh = method_of(ARCSINH), method_of(ARCCOSH), method_of(ARCTANH)
+    erf, gammaln, digamma = method_of(ERF), method_of(GAMMALN), method_of(DIGAMMA)
+
+    def arctan2(self, other: Any) -> Self:
+        """`arctan2(y, x)`: the angle of the point (x, y), from −π to π."""
+        return self._apply(ARCTAN2, self, other)
+
+    def hypot(self, other: Any) -> Self:
+        """`sqrt(a² + b²)`, without overflow."""
+        return self._apply(HYPOT, self, other)
+
+    def sinc(self) -> Self:
+        """`sin(πx) / (πx)`, and 1 at 0."""
+        angle = self * math.pi
+        is_near = angle.abs() < 0.5  # where the quotient's derivatives would lose their digits
+        near, far = is_near.where(angle, 0), is_near.where(1, angle)
+        series = _polynomial(near**2, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)])
+        return is_near.where(series, far.sin() / far)  # type: ignore[no-any-return]
+
+    def silu(self) -> Self:
+        """`x * sigmoid(x)`."""
+        return self * self.sigmoid()
+
+    def elu(self, alpha: Any = 1.0) -> Self:
+        """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+        x = self._floats()
+        return (x > 0).where(x, x.clip(max=0).expm1() * alpha)  # type: ignore[no-any-return]
+
+    @property
+    def real(self) -> Self:
+        return self
+
+    @property
+    def imag(self) -> Self:
+        return self._apply(WHERE, False, self, 0)
+
+    def conj(self) -> Self:
+        """`x` itself, since it is real."""
+        return self
