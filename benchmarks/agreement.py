@@ -112,7 +112,7 @@ def normalized(x, axis, logarithm):
 TORCH = {
     **{
         name: getattr(F, name)
-        for name in ("softplus", "gelu", "conv2d", "max_pool2d", "avg_pool2d")
+        for name in ("softplus", "gelu", "silu", "elu", "conv2d", "max_pool2d", "avg_pool2d")
     },
     **{name: reduction(getattr(torch, name)) for name in ("sum", "mean", "prod", "logsumexp")},
     **{name: reduction(getattr(torch, name)) for name in ("argmax", "argmin")},
@@ -122,6 +122,14 @@ TORCH = {
     "var": reduction(lambda x, axis, ddof=0: x.var(axis, correction=ddof)),
     "std": reduction(lambda x, axis, ddof=0: x.std(axis, correction=ddof)),
     "cumsum": lambda x, axis=None: x.ravel().cumsum(0) if axis is None else x.cumsum(axis),
+    "cumprod": lambda x, axis=None: x.ravel().cumprod(0) if axis is None else x.cumprod(axis),
+    "rint": torch.round,
+    # PyTorch's trigamma has nine digits for small numbers, so these shift x up by 30.
+    "gammaln": lambda x: (x + 30).lgamma() - sum((x + i).abs().log() for i in range(30)),
+    "digamma": lambda x: (x + 30).digamma() - sum(1 / (x + i) for i in range(30)),
+    "cbrt": lambda x: x.sign() * x.abs() ** (1 / 3),
+    "inv": torch.linalg.inv,
+    "pinv": torch.linalg.pinv,
     "softmax": lambda x, axis=-1: normalized(x, axis, False),
     "log_softmax": lambda x, axis=-1: normalized(x, axis, True),
     "norm": norm,
@@ -148,6 +156,18 @@ def operations():
             function = TORCH.get(name) or getattr(torch, name)
             theirs = lambda *xs, f=function, a=args, k=kwargs: f(*xs, *a, **k)  # noqa: E731
             yield name, compare(sample.function, theirs, *sample.inputs)
+    # What a factorisation gives is the same whichever signs LAPACK picks for its vectors.
+    for name, function in {
+        "cholesky": lambda la, a: la.cholesky(a @ a.mT),
+        "slogdet": lambda la, a: la.slogdet(a @ a.mT)[1],
+        "eigh": lambda la, a: la.eigh(a + a.mT)[1] ** 2 * la.eigh(a + a.mT)[0][..., None],
+        "qr": lambda la, a: la.qr(a[..., :2])[0] ** 2 @ la.qr(a[..., :2, :])[1] ** 2,
+        "svd": lambda la, a: (
+            la.svd(a[..., :2], False)[0] ** 2 @ la.svd(a[..., :2, :], False)[2] ** 2
+        ),
+    }.items():
+        stack = signed(2, 3, 3) + np.diag([2, 4, 6])
+        yield name, compare(partial(function, np.linalg), partial(function, torch.linalg), stack)
     for name in ("add", "sub", "mul", "truediv", "pow", "lt", "le", "gt", "ge", "eq", "ne"):
         function = getattr(operator, name)
         yield "operators", compare(function, function, positive(2, 1), signed(3))
@@ -197,6 +217,24 @@ def layers():
     for name, x, args, options in [
         ("Linear", table, (4, 3), {}),
         *((name, images, (), {}) for name in ("Sigmoid", "Tanh", "ReLU", "Flatten")),
+        *((name, images, (), {}) for name in ("GELU", "SiLU")),
+        ("GELU", images, ("tanh",), {}),
+        ("GroupNorm", images, (2, 4), {}),
+        ("GroupNorm", table, (1, 4, 0.1, False), {}),
+        ("Conv1d", images[:, :, 0], (4, 2, 3), {}),
+        ("Conv1d", images[0, :, 0], (4, 6, 2, 2, 1, 3, 2, False), {}),
+        *(
+            ("Conv1d", images[:, :, 0], (4, 2, 4, 1, "same"), {"padding_mode": mode})
+            for mode in ("zeros", "reflect", "replicate", "circular")
+        ),
+        ("ConvTranspose2d", images, (4, 2, 3), {}),
+        ("ConvTranspose2d", images, (4, 2, 4, 2, 1), {}),
+        (
+            "ConvTranspose2d",
+            images[0],
+            (4, 6, (2, 3), (3, 1), (0, 2), (2, 1), 2, False, (1, 2)),
+            {},
+        ),
         ("Flatten", images, (0, 2), {}),
         ("LayerNorm", table, (4,), {}),
         ("LayerNorm", images, ((7, 6), 0.1), {"bias": False}),
@@ -241,6 +279,63 @@ def layers():
     )
 
 
+def flattened(nest):
+    if isinstance(nest, tuple | list):
+        return [leaf for part in nest for leaf in flattened(part)]
+    return [] if nest is None else [nest]
+
+
+def compare_sequence_layers(name, args, options, call, *inputs):
+    """With PyTorch's weights: every output, and the derivatives for the inputs and the weights."""
+    ours = getattr(nn, name)(*args, **options)
+    theirs = getattr(torch.nn, name)(*args, **{"batch_first": True, **options}).double()
+    for parameter in theirs.parameters():
+        parameter.data = torch.tensor(signed(*parameter.shape) / 2)
+    tg.load_pytorch(theirs.state_dict(), ours)
+
+    def outputs(xp, layer, *xs):
+        constant = torch.tensor if xp is torch else np.asarray
+        return xp.concatenate([out.ravel() for out in flattened(call(layer, constant, *xs))])
+
+    worst = compare(partial(outputs, tg, ours), partial(outputs, torch, theirs), *inputs)
+    tg.sin(outputs(tg, ours, *inputs)).sum().backward()
+    outputs(torch, theirs, *map(torch.tensor, inputs)).sin().sum().backward()
+    found = {k: p.grad.T if k == "out_proj.weight" else p.grad for k, p in ours.named_parameters()}
+    return max(worst, *(distance([found[k]], [p.grad]) for k, p in theirs.named_parameters()))
+
+
+def sequence_layers():
+    x = signed(2, 5, 4)
+    deep = {"num_layers": 2, "bidirectional": True}
+    for name in ("RNN", "GRU", "LSTM"):
+        special = {"RNN": {"nonlinearity": "relu"}, "LSTM": {"proj_size": 2}}.get(name, {})
+        for options, given in [
+            ({}, x),
+            (deep | special, x),
+            ({"bias": False}, x[0]),
+            ({"batch_first": False}, x),
+        ]:
+            yield name, compare_sequence_layers(name, (4, 3), options, lambda f, _, x: f(x), given)
+
+        def resumed(layer, _, x, h, name=name):
+            return layer(x, (h, h * h) if name == "LSTM" else h)
+
+        yield name, compare_sequence_layers(name, (4, 3), deep, resumed, x, signed(4, 2, 3))
+
+    hidden, padding = ~np.tri(5, dtype=bool), np.arange(5) > np.array([[2], [4]])
+    by_head, name = signed(4, 5, 5), "MultiheadAttention"
+    for options, call in [
+        ({}, lambda f, c, x: f(x, x, x)),
+        ({}, lambda f, c, x: f(x, x, x, c(padding), True, c(hidden), False, True)),
+        ({}, lambda f, c, x: f(x, x * x, -x, attn_mask=c(by_head))),
+        ({"bias": False}, lambda f, c, x: f(x[0, :2], x[1], x[0], c(padding[0]))),
+        ({"batch_first": False}, lambda f, c, x: f(x[:1], x, x)),
+        ({"kdim": 3, "vdim": 2}, lambda f, c, x: f(x[:, :3], x[..., :3], x[..., 2:])),
+        ({"add_bias_kv": True, "add_zero_attn": True}, lambda f, c, x: f(x, x, x, c(padding))),
+    ]:
+        yield name, compare_sequence_layers(name, (4, 2), options, call, x)
+
+
 def losses():
     shares = np.random.default_rng(0).dirichlet(np.ones(3), 4)
     for ours, theirs, target, scale in [
@@ -260,6 +355,24 @@ def losses():
 
             loss = partial(ours, target=target, weight=weight)
             yield ours.__name__, compare(loss, expected, signed(4, 3))
+
+    labels = np.array([2, 0, 1, 2])
+    for reduction in ("mean", "sum", "none"):
+        for ours, theirs, target, options in [
+            (nn.mse, F.mse_loss, shares, {}),
+            (nn.binary_cross_entropy, F.binary_cross_entropy_with_logits, shares, {}),
+            (nn.cross_entropy, F.cross_entropy, shares, {"label_smoothing": 0.1}),
+            (nn.cross_entropy, F.cross_entropy, labels, {"ignore_index": 2}),
+            (
+                nn.cross_entropy,
+                F.cross_entropy,
+                labels - 1,
+                {"ignore_index": -1, "label_smoothing": 0.2},
+            ),
+        ]:
+            loss = partial(ours, target=target, reduction=reduction, **options)
+            other = partial(theirs, target=torch.tensor(target), reduction=reduction, **options)
+            yield ours.__name__, compare(loss, other, signed(4, 3))
 
 
 def optimizers():
@@ -327,7 +440,7 @@ def conventions():
 
 def main():
     worst = defaultdict(list)
-    for group in (operations, layers, losses, optimizers):
+    for group in (operations, layers, sequence_layers, losses, optimizers):
         for name, difference in group():
             worst[name].append(difference)
     print(f"{'':22}{'cases':>6}  largest difference from PyTorch {torch.__version__}")

@@ -32,7 +32,7 @@ _IMPURE = {
     "numpy": {"random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
     | {"save", "savez", "savez_compressed", "savetxt"},
     "tinygrad_nn": {"load", "save", "export_onnx", "fit", "fit_perceptron", "anneal", "multistart"}
-    | {"draw", "walkthrough", "plot", "datasets"},
+    | {"draw", "walkthrough", "plot", "datasets", "load_pytorch"},
 }
 _IMMUTABLE = (
     *(np.generic, np.dtype, np.finfo, np.iinfo, slice, re.Pattern),

@@ -212,7 +212,8 @@ def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, int]
 def _check_format(path: PathLike, metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise ValueError(
-            f"{path} is a safetensors file, but not a {FORMAT} checkpoint; for plain tensors use "
+            f"{path} is a safetensors file, but not a {FORMAT} checkpoint; for PyTorch's weights "
+            "use tg.load_pytorch(path, model), and for this library's own state_dict() use "
             "model.load_state_dict(safetensors.numpy.load_file(path))"
         )
     version = metadata.get("version", "")

@@ -1,30 +1,41 @@
 """Modules, layers and losses."""
 
-from .images import AvgPool2d, Conv2d, MaxPool2d
-from .layers import RBF, Dropout, Embedding, Flatten, ReLU, Sigmoid, Tanh
+from .attention import MultiheadAttention
+from .images import AvgPool2d, Conv1d, Conv2d, ConvTranspose2d, MaxPool2d
+from .layers import GELU, RBF, Dropout, Embedding, Flatten, ReLU, Sigmoid, SiLU, Tanh
 from .linear import MLP, Linear
 from .losses import binary_cross_entropy, cross_entropy, mse, squared_error
 from .module import Module, Sequential
-from .normalization import BatchNorm, LayerNorm, Standardize
+from .normalization import BatchNorm, GroupNorm, LayerNorm, Standardize
 from .perceptron import Perceptron, gate, polyhedra_network
+from .recurrent import GRU, LSTM, RNN
 from .regularizers import l1, l2, l2_tradeoff
 
 __all__ = [
+    "GELU",
+    "GRU",
+    "LSTM",
     "MLP",
     "RBF",
+    "RNN",
     "AvgPool2d",
     "BatchNorm",
+    "Conv1d",
     "Conv2d",
+    "ConvTranspose2d",
     "Dropout",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "LayerNorm",
     "Linear",
     "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "Perceptron",
     "ReLU",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "Standardize",
     "Tanh",

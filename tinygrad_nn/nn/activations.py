@@ -13,10 +13,13 @@ from ..engine.value import Value
 Function = Callable[[Value], Value]
 Activation = str | Function | Sequence[str | Function]
 
-_ELEMENTWISE = ("sigmoid", "tanh", "relu", "leaky_relu", "gelu", "softplus", "sin", "step", "sign")
+_ELEMENTWISE = ("sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu", "elu", "softplus", "sin")
 NAMED: dict[str, Function] = {
     "linear": Value.copy,
-    **{name: getattr(Value, name) for name in (*_ELEMENTWISE, "softmax", "log_softmax")},
+    **{
+        name: getattr(Value, name)
+        for name in (*_ELEMENTWISE, "step", "sign", "softmax", "log_softmax")
+    },
 }
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.ops.images import Sizes, conv_border, pair
+from ..engine.einsum import einsum
+from ..engine.ops.images import OVERLAP_ADD, Sizes, conv_border, pair
 from ..engine.random import numpy_generator
 from ..engine.value import Value, as_value
 from .linear import Init, check_size, initial_weights
@@ -45,19 +46,30 @@ class Conv2d(Module):
             )
         if padding_mode not in _NUMPY_PAD_MODES:
             raise ValueError(f"padding_mode is one of {[*_NUMPY_PAD_MODES]}, not {padding_mode!r}")
-        self.kernel_size = pair(kernel_size, "kernel_size")
-        self.stride, self.dilation = pair(stride, "stride"), pair(dilation, "dilation")
+        self.kernel_size = self._sizes(kernel_size, "kernel_size")
+        self.stride, self.dilation = (
+            self._sizes(stride, "stride"),
+            self._sizes(dilation, "dilation"),
+        )
         self.padding, self.padding_mode = padding, padding_mode
         self._border()  # a bad padding is an error now, not in the first pass
 
-        shape = (out_channels, in_channels // groups, *self.kernel_size)
-        fans = math.prod(shape[1:]), out_channels // groups * math.prod(self.kernel_size)
-        kernels = initial_weights(init, numpy_generator(seed), shape, fans)
+        area = math.prod(self.kernel_size)
+        fans = in_channels // groups * area, out_channels // groups * area
+        kernels = initial_weights(init, numpy_generator(seed), self._weight_shape(), fans)
         self.weight = Value(kernels, dtype=float_type(dtype))
         self.bias = Value(np.zeros(out_channels), dtype=dtype) if bias else None
 
+    def _sizes(self, sizes: Sizes, name: str, least: int = 1) -> tuple[int, ...]:
+        return pair(sizes, name, least)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.in_channels // self.groups, *self.kernel_size
+
     def _border(self) -> list[tuple[int, int]]:
-        return conv_border(self.padding, self.kernel_size, self.stride, self.dilation)
+        return conv_border(
+            self.padding, pair(self.kernel_size, "kernel_size"), self.stride, self.dilation
+        )
 
     def forward(self, x: Any) -> Value:
         images, padding = shown(as_value(x, self.weight.dtype)), self.padding
@@ -68,7 +80,95 @@ class Conv2d(Module):
         )
 
     def __repr__(self) -> str:
-        return f"Conv2d({self.in_channels}, {self.out_channels}, {self.kernel_size})"
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {self.kernel_size})"
+
+
+class Conv1d(Conv2d):
+    """The same for sequences of shape (rows, channels, length), as images one pixel high."""
+
+    def _sizes(self, sizes: Sizes, name: str, least: int = 1) -> tuple[int, ...]:
+        if np.size(sizes) != 1:
+            raise ValueError(f"{name} must be one whole number, not {sizes!r}")
+        return pair(sizes, name, least)[:1]
+
+    def _border(self) -> list[tuple[int, int]]:
+        if not isinstance(self.padding, str):
+            self._sizes(self.padding, "padding", least=0)
+        return super()._border()[:1]
+
+    def forward(self, x: Any) -> Value:
+        given = _with_channels(self, shown(as_value(x, self.weight.dtype)))
+        if np.any(border := self._border()):
+            mode = _NUMPY_PAD_MODES[self.padding_mode] or "constant"
+            given = given.pad([(0, 0)] * (given.ndim - 1) + border, mode)
+        images, kernels = given.expand_dims(-2), self.weight.expand_dims(-2)
+        stride, dilation = (1, *self.stride), (1, *self.dilation)
+        return images.conv2d(kernels, self.bias, stride, 0, dilation, self.groups).squeeze(-2)
+
+
+class ConvTranspose2d(Conv2d):
+    """The adjoint of Conv2d: each pixel adds a kernel, times itself, to a larger image.
+
+    `weight` has shape (in_channels, out_channels / groups, height, width).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        **options: Any,
+    ) -> None:
+        if padding_mode != "zeros":
+            raise ValueError(f"ConvTranspose2d has only padding_mode='zeros', not {padding_mode!r}")
+        window = kernel_size, stride, pair(padding, "padding", least=0), dilation
+        super().__init__(in_channels, out_channels, *window, groups, bias, **options)
+        self.output_padding = pair(output_padding, "output_padding", least=0)
+        if np.any(self.output_padding >= np.maximum(self.stride, self.dilation)):
+            raise ValueError(f"output_padding {output_padding} must be below stride or dilation")
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return self.in_channels, self.out_channels // self.groups, *self.kernel_size
+
+    def forward(self, x: Any) -> Value:
+        images, kernels = _with_channels(self, shown(as_value(x, self.weight.dtype))), self.weight
+        rows, pixels = images.shape[:-3], images.shape[-2:]
+        spans = tuple(
+            (n - 1) * gap + 1 for n, gap in zip(self.kernel_size, self.dilation, strict=True)
+        )
+        if spans != self.kernel_size:
+            spread = as_value(np.zeros((*kernels.shape[:2], *spans), kernels.dtype))
+            kernels = spread.at[..., :: self.dilation[0], :: self.dilation[1]].add(kernels)
+        images = images.reshape(*rows, self.groups, self.in_channels // self.groups, *pixels)
+        kernels = kernels.reshape(self.groups, -1, *kernels.shape[1:])
+        windows = einsum("...gchw,gcoij->...gohwij", images, kernels)
+        whole = (np.subtract(pixels, 1) * self.stride + spans).tolist()
+        out = OVERLAP_ADD(
+            windows, size=spans, stride=self.stride, shape=(*windows.shape[:-4], *whole)
+        )
+        out = out.reshape(*rows, self.out_channels, *whole)
+        if any(self.output_padding):
+            out = out.pad([(0, 0)] * (out.ndim - 2) + [(0, n) for n in self.output_padding])
+        (top, _), (left, _) = self._border()
+        out = out[..., top : out.shape[-2] - top, left : out.shape[-1] - left]
+        if 0 in out.shape[-2:]:
+            raise ValueError(f"padding {self.padding} leaves nothing of an image of {pixels}")
+        return out if self.bias is None else out + self.bias.reshape(-1, 1, 1)  # type: ignore[no-any-return]
+
+
+def _with_channels(layer: Conv2d, x: Value) -> Value:
+    rank = 1 + len(layer.kernel_size)  # of one sample
+    if x.ndim not in (rank, rank + 1) or x.shape[-rank] != layer.in_channels:
+        sizes = "length" if rank == 2 else "height, width"
+        raise ValueError(f"{layer} takes (rows, {layer.in_channels}, {sizes}), not {x.shape}")
+    return x
 
 
 class _Pool(Module):

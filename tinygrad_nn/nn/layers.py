@@ -41,6 +41,31 @@ class ReLU(Module):
         return self._floats(x).relu()
 
 
+class GELU(Module):
+    """`x Φ(x)`, exactly, or with `approximate="tanh"` as GPT-2 has it."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        if approximate not in ("none", "tanh"):
+            raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
+        self.approximate = approximate
+
+    def forward(self, x: Any) -> Value:
+        given = self._floats(x)
+        if self.approximate == "none":
+            return given.gelu()
+        return given * (math.sqrt(8 / math.pi) * (given + 0.044715 * given**3)).sigmoid()
+
+
+class SiLU(Module):
+    """`x * sigmoid(x)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        pass
+
+    def forward(self, x: Any) -> Value:
+        return self._floats(x).silu()
+
+
 class Flatten(Module):
     """Joins the axes from `start_dim` to `end_dim`: by default, all but the rows."""
 

@@ -27,7 +27,7 @@ _BOUNDS: dict[str, Callable[[int, int], float]] = {
     "he": lambda n_in, n_out: math.sqrt(6 / n_in),
     "zeros": lambda n_in, n_out: 0.0,
 }
-_INIT_BEFORE = {"sigmoid": "sigmoid", "relu": "he", "leaky_relu": "he", "gelu": "he"}
+_INIT_BEFORE = {"sigmoid": "sigmoid", **dict.fromkeys(["relu", "leaky_relu", "gelu", "silu"], "he")}
 
 
 def check_size(size: Any, name: str) -> int:

@@ -1,4 +1,7 @@
-"""Losses: `(prediction, target, weight=None)`, where weights make the mean over rows weighted."""
+"""Losses: `(prediction, target, weight=None)`, where weights make the mean over rows weighted.
+
+`reduction` is "mean", "sum", or "none" for the terms themselves, each times its row's weight.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,9 @@ from ..engine.ops.reductions import SOFTMAX
 from ..engine.value import Value, as_value
 
 
-def squared_error(prediction: object, target: object, weight: Any = None) -> Value:
+def squared_error(
+    prediction: object, target: object, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """The mean over rows of ½ Σ (ŷ − y)². Two vectors are one sample.
 
     But a target that `fit` hands to a loss is a batch of rows, even if it is a vector.
@@ -25,6 +30,9 @@ def squared_error(prediction: object, target: object, weight: Any = None) -> Val
         prediction, target = _aligned(prediction, target)
         shape = prediction.shape
     errors = (prediction - target).power(2)
+    if reduction != "mean":
+        axes = range(len(shape) > 1 or is_batch, len(shape))
+        return _reduced(errors.sum(tuple(axes)) * 0.5, weight, reduction)
     if len(shape) < 2 and not is_batch:
         if weight is None:
             return errors.sum() * 0.5
@@ -32,25 +40,38 @@ def squared_error(prediction: object, target: object, weight: Any = None) -> Val
     return _mean_over_rows(errors, weight, 0.5)
 
 
-def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
+def mse(prediction: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Value:
     """The mean of (ŷ − y)² over all elements."""
     prediction, target = _aligned(*_values(prediction, target))
-    return _mean_over_elements((prediction - target) ** 2, weight)
+    return _reduced((prediction - target) ** 2, weight, reduction)
 
 
-def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+def binary_cross_entropy(
+    logits: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """The mean cross-entropy between `sigmoid(logits)` and targets from 0 to 1."""
     logits, target = _aligned(*_values(logits, target))
     _check_logits(logits, "binary_cross_entropy")
     target = check_probabilities(target, "binary_cross_entropy")
-    return _mean_over_elements(logits.softplus() - target * logits, weight)
+    return _reduced(logits.softplus() - target * logits, weight, reduction)
 
 
-def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+def cross_entropy(
+    logits: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Value:
     """The mean over rows of −Σ p log softmax(logits), for class numbers or probabilities.
 
-    The classes lie along the last axis.
+    The classes lie along the last axis. Targets equal to `ignore_index` do not count in the mean.
+    `label_smoothing` is the share of each target that is spread evenly over all the classes.
     """
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing is from 0 to 1, not {label_smoothing}")
     logits = as_value(logits)
     target = as_value(target)
     _check_logits(logits, "cross_entropy")
@@ -60,7 +81,11 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
             "for one output use binary_cross_entropy"
         )
     rows, classes = logits.shape[:-1], logits.shape[-1]
+    counts = None
     if target.shape in (rows, (*rows, 1)):
+        if ignore_index is not None:
+            counts = target.reshape(*rows, 1) != ignore_index
+            target = where(target == ignore_index, 0, target)
         labels = checked_index(target, classes, "class number")
         target = labels.reshape(*rows, 1) == np.arange(classes)
     elif target.shape == logits.shape:
@@ -71,8 +96,16 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
             f"of the same shape, not {target.shape}"
         )
     logs = logits.log_softmax()
-    terms = WEIGH(target.astype(logs.dtype), logs)
-    return _mean_over_elements(terms if rows else terms[None], weight, -classes)
+    shares = target.astype(logs.dtype)
+    if label_smoothing:
+        shares = shares * (1 - label_smoothing) + label_smoothing / classes
+    terms = WEIGH(shares if counts is None else shares * counts, logs)
+    if reduction != "mean":
+        return _reduced(-terms.sum(-1), weight, reduction)
+    if counts is None:
+        return _mean_over_elements(terms if rows else terms[None], weight, -classes)
+    count = _reduced(counts[..., 0].astype(logs.dtype), weight, "sum")
+    return _reduced(-terms.sum(-1), weight, "sum") / where(count == 0, 1, count)  # type: ignore[no-any-return]
 
 
 def _values(prediction: Any, target: Any) -> tuple[Value, Value]:
@@ -96,6 +129,25 @@ def _aligned(prediction: Value, target: Value) -> tuple[Value, Value]:
     raise ValueError(f"the prediction has shape {ours}, but the target has shape {theirs}{advice}")
 
 
+def _reduced(terms: Value, weight: Any, reduction: str) -> Value:
+    if reduction == "mean":
+        return _mean_over_elements(terms, weight)
+    if reduction not in ("sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    if weight is not None:
+        terms = WEIGH(_row_weights(weight, terms), terms)
+    return terms.sum() if reduction == "sum" else terms
+
+
+def _row_weights(weight: Any, terms: Value) -> Value:
+    """Shaped to broadcast against the terms."""
+    given, rows = as_value(weight, terms.dtype), len(terms) if terms.ndim else 1
+    if given.size != rows or given.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(f"weight has shape {given.shape}; expected one for each of {rows} rows")
+    given = check(given, lambda w: w >= 0, ValueError, "a row's weight cannot be negative or NaN")
+    return as_value(given).astype(terms.dtype).reshape(terms.shape[:1] + (1,) * (terms.ndim - 1))
+
+
 def _mean_over_elements(terms: Value, weight: Any, scale: float = 1.0) -> Value:
     terms = terms if terms.ndim else terms[None]
     return _mean_over_rows(terms, weight, scale * len(terms) / max(terms.size, 1))
@@ -108,11 +160,7 @@ def _mean_over_rows(terms: Value, weight: object, scale: float) -> Value:
     rows = shape[0]
     if weight is None:
         return terms.sum() * (scale / rows)
-    weight = as_value(weight, terms.dtype)
-    if weight.size != rows or weight.shape not in ((), (rows,), (rows, 1)):
-        raise ValueError(f"weight has shape {weight.shape}; expected one for each of {rows} rows")
-    weight = check(weight, lambda w: w >= 0, ValueError, "a row's weight cannot be negative or NaN")
-    weight = weight.astype(terms.dtype).reshape(rows, *[1] * (terms.ndim - 1))
+    weight = _row_weights(weight, terms)
     total = weight.sum()
     divisor: Value = where(total == 0, 1, total)
     weighted: Value = WEIGH(weight, terms)

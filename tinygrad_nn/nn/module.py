@@ -102,6 +102,11 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take all of `state`, or raise and take none of it."""
+        if any(hasattr(array, "is_floating_point") and array.ndim == 2 for array in state.values()):
+            raise ValueError(
+                "these are PyTorch's tensors, and its Linear weights are transposed; "
+                "use tg.load_pytorch(state, model)"
+            )
         load_leaves(dict(self.named_leaves()), state)
 
     def astype(self, dtype: DTypeLike) -> Self:

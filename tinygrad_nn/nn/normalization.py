@@ -87,6 +87,41 @@ class LayerNorm(Module):
         return f"LayerNorm({', '.join(map(str, self.normalized_shape))})"
 
 
+class GroupNorm(Module):
+    """Normalises each sample of (rows, channels, ...) over each of some groups of its channels."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        self.num_groups, self.eps = check_size(num_groups, "num_groups"), _checked_eps(eps)
+        self.num_channels = check_size(num_channels, "num_channels")
+        if num_channels % num_groups:
+            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}")
+        self.weight = _filled(num_channels, 1, dtype) if affine else None
+        self.bias = _filled(num_channels, 0, dtype) if affine else None
+
+    def forward(self, x: Any) -> Value:
+        given, groups, channels = self._floats(x), self.num_groups, self.num_channels
+        if (shape := given.shape)[1:2] != (channels,):
+            raise ValueError(f"{self} takes shape (rows, {channels}, ...), not {shape}")
+        grouped = given.reshape(shape[0], groups, channels // groups, *shape[2:])
+        _, deviations, variance = _moments(grouped, tuple(range(2, grouped.ndim)))
+        out = (deviations * (1 / (variance + self.eps).sqrt())).reshape(shape)
+        if self.weight is None or self.bias is None:
+            return out
+        by_channel = (channels, *[1] * (given.ndim - 2))
+        return out * self.weight.reshape(by_channel) + self.bias.reshape(by_channel)
+
+    def __repr__(self) -> str:
+        return f"GroupNorm({self.num_groups}, {self.num_channels})"
+
+
 class BatchNorm(Module):
     """Normalises each channel of (rows, channels, ...): by the batch, or in eval mode by averages.
 

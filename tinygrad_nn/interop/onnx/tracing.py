@@ -26,7 +26,7 @@ class Trace(Tracer):
         self._followed, dtype = {value.serial for value in batch}, model._float_type()
         with observing(self, recording=False, evaluating=True, einsum_paths=paths):
             result = model(*(x.astype(dtype) if x.dtype.kind == "f" else x for x in batch))
-            self.finish(map(as_value, result if isinstance(result, tuple | list) else [result]))
+            self.finish(_flattened(result))
 
     def follows(self, value: Value) -> bool:
         return value.serial in self._followed
@@ -50,6 +50,12 @@ class Trace(Tracer):
                 f"Python reads numbers that depend on the input, through {how}, and the export "
                 f"would freeze them; use Value operations such as tg.where, at {user_line()}"
             )
+
+
+def _flattened(result: Any) -> list[Value]:
+    if isinstance(result, tuple | list):
+        return [value for part in result for value in _flattened(part)]
+    return [as_value(result)]
 
 
 class _Shape(Holder):

@@ -1,0 +1,140 @@
+"""Attention. Arguments, masks and the weights' names are PyTorch's, but rows come first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..engine.functions import concatenate, where
+from ..engine.random import numpy_generator
+from ..engine.value import Value, as_value
+from .layers import Dropout
+from .linear import Linear, check_size, check_width, initial_weights
+from .module import Module, float_type, shown
+
+
+class MultiheadAttention(Module):
+    """In each head, a query takes a mean of the values, weighted by `softmax(q · k / √d)`."""
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = True,
+        *,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        self.embed_dim = n = check_size(embed_dim, "embed_dim")
+        self.num_heads = check_size(num_heads, "num_heads")
+        if n % num_heads:
+            raise ValueError(f"num_heads={num_heads} must divide embed_dim={n}")
+        self.kdim, self.vdim = check_size(kdim or n, "kdim"), check_size(vdim or n, "vdim")
+        self.add_zero_attn, self.batch_first = add_zero_attn, batch_first
+        self.dropout, rng = Dropout(dropout), numpy_generator(seed)
+
+        def drawn(*shape: int) -> Value:
+            return Value(
+                initial_weights(None, rng, shape, (shape[-1], shape[-2])), dtype=float_type(dtype)
+            )
+
+        self.in_proj_weight = drawn(3 * n, n) if self.kdim == self.vdim == n else None
+        if self.in_proj_weight is None:
+            self.q_proj_weight = drawn(n, n)
+            self.k_proj_weight, self.v_proj_weight = drawn(n, self.kdim), drawn(n, self.vdim)
+        self.in_proj_bias = Value(np.zeros(3 * n), dtype=dtype) if bias else None
+        self.bias_k, self.bias_v = (drawn(1, 1, n) if add_bias_kv else None for _ in "kv")
+        self.out_proj = Linear(n, n, bias, seed=int(rng.integers(2**62)), dtype=dtype)
+
+    def forward(
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        key_padding_mask: Any = None,
+        need_weights: bool = True,
+        attn_mask: Any = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Value, Value | None]:
+        """The output for each query, and its weights. Inputs are (rows, steps, size).
+
+        A mask of booleans hides the keys where it is True; one of floats is added to the scores.
+        """
+        inputs = [shown(as_value(x, self.out_proj.weight.dtype)) for x in (query, key, value)]
+        if swapped := not self.batch_first and all(x.ndim == 3 for x in inputs):
+            inputs = [x.swapaxes(0, 1) for x in inputs]
+        q, k, v = (x.shape[:-1] for x in inputs)
+        if not q or k != v or q[:-1] != k[:-1] or len(q) != len(k):
+            raise ValueError(
+                f"{self} takes the same rows in query, key and value, and a value for each key, "
+                f"not shapes {[x.shape for x in inputs]}"
+            )
+        rows, pairs = q[:-1], (q[-1], k[-1])
+        queries, keys, values = map(self._heads, inputs, range(3))
+        scores = queries * queries.shape[-1] ** -0.5 @ keys.mT
+        if attn_mask is None and is_causal:
+            attn_mask = ~np.tri(*pairs, dtype=bool)
+        if attn_mask is not None:
+            by_head = (int(np.prod(rows)) * self.num_heads, *pairs)
+            mask = _checked_mask(attn_mask, "attn_mask", pairs, by_head)
+            scores = _masked(scores, mask if mask.ndim == 2 else mask.reshape(*rows, -1, *pairs))
+        if key_padding_mask is not None:
+            mask = _checked_mask(key_padding_mask, "key_padding_mask", k)
+            scores = _masked(scores, mask[..., None, None, :])
+        if key_padding_mask is None and attn_mask is None:
+            weights = scores.softmax()
+        else:  # a query with every key hidden, as padding may be, takes nothing and not NaN
+            sees_nothing = scores.detach().max(-1, keepdims=True) == -np.inf
+            weights = where(sees_nothing, 0, where(sees_nothing, 0, scores).softmax())
+        weights = self.dropout(weights)
+        out = self.out_proj((weights @ values).swapaxes(-3, -2).reshape(*q, self.embed_dim))
+        out = out.swapaxes(0, 1) if swapped else out
+        if not need_weights:
+            return out, None
+        return out, weights.mean(-3) if average_attn_weights else weights
+
+    def _heads(self, x: Value, which: int) -> Value:
+        """The queries (0), keys (1) or values (2), as (rows, heads, steps, size)."""
+        n = self.embed_dim
+        part = slice(which * n, (which + 1) * n)
+        if self.in_proj_weight is None:
+            weight = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)[which]
+        else:
+            weight = self.in_proj_weight[part]
+        x = check_width(x, weight.shape[1]) @ weight.T
+        x = x if self.in_proj_bias is None else x + self.in_proj_bias[part]
+        zero = as_value(0, x.dtype) if self.add_zero_attn else None
+        for extra in ((), (self.bias_k, zero), (self.bias_v, zero))[which]:
+            if extra is not None:  # one more step, which no mask hides
+                x = concatenate([x, extra.ravel().broadcast_to((*x.shape[:-2], 1, n))], -2)
+        return x.reshape(*x.shape[:-1], self.num_heads, n // self.num_heads).swapaxes(-3, -2)
+
+    def __repr__(self) -> str:
+        return f"MultiheadAttention({self.embed_dim}, {self.num_heads})"
+
+
+def _checked_mask(given: Any, name: str, *shapes: tuple[int, ...]) -> Value:
+    if (mask := as_value(given)).dtype.kind == "i":
+        raise TypeError(
+            f"{name} holds booleans, True to hide a key, or floats to add; not integers"
+        )
+    if mask.shape not in shapes:
+        raise ValueError(f"{name} has shape {mask.shape}; expected {' or '.join(map(str, shapes))}")
+    return mask
+
+
+def _masked(scores: Value, mask: Value) -> Value:
+    if extra := scores.shape[-1] - mask.shape[-1]:
+        mask = mask.pad([*[(0, 0)] * (mask.ndim - 1), (0, extra)])
+    if mask.dtype.kind == "f":
+        return scores + mask.astype(scores.dtype)
+    return where(mask, -np.inf, scores)  # type: ignore[no-any-return]

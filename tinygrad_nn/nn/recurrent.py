@@ -1,0 +1,177 @@
+"""Recurrent layers. A Python loop over the steps unrolls into one graph.
+
+Arguments, gate order and the weights' names and shapes are PyTorch's, but rows come first.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..engine.functions import concatenate, stack
+from ..engine.random import numpy_generator
+from ..engine.value import Value, as_value
+from .layers import Dropout
+from .linear import check_size, check_width
+from .module import Module, float_type, shown
+
+State = tuple[Value, ...]
+
+
+class _Recurrent(Module):
+    _GATES, _STATES = 1, 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        *,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        self.input_size = check_size(input_size, "input_size")
+        self.hidden_size = check_size(hidden_size, "hidden_size")
+        self.num_layers = check_size(num_layers, "num_layers")
+        if proj_size and (self._STATES == 1 or not 0 < proj_size < hidden_size):
+            raise ValueError(f"proj_size is for an LSTM, and below hidden_size, not {proj_size}")
+        self.bias, self.batch_first, self.proj_size = bias, batch_first, proj_size
+        self.bidirectional, self.dropout = bidirectional, Dropout(dropout)
+
+        rng, bound = numpy_generator(seed), hidden_size**-0.5
+        gates, width = self._GATES * hidden_size, proj_size or hidden_size
+        for layer in range(num_layers):
+            n_in = width * (1 + bidirectional) if layer else input_size
+            shapes: dict[str, Any] = {"weight_ih": (gates, n_in), "weight_hh": (gates, width)}
+            shapes |= {"bias_ih": gates, "bias_hh": gates} if bias else {}
+            shapes |= {"weight_hr": (proj_size, hidden_size)} if proj_size else {}
+            for suffix in self._suffixes(layer):
+                for name, shape in shapes.items():
+                    drawn = Value(rng.uniform(-bound, bound, shape), dtype=float_type(dtype))
+                    setattr(self, name + suffix, drawn)
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _step(self, from_input: Value, from_state: Value, state: State) -> State:
+        """The next state, from the two weighted sums for all the gates."""
+        raise NotImplementedError
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Value, Any]:
+        """The last layer's output at each step, and each layer's state after the last step.
+
+        `input` is (rows, steps, inputs), or one sequence. A state is (layers, rows, size).
+        """
+        x = shown(as_value(input, self._float_type()))
+        if x.ndim not in (2, 3) or not x.shape[axis := int(self.batch_first and x.ndim == 3)]:
+            raise ValueError(
+                f"{self} takes (rows, steps, inputs) with a step or more, not {x.shape}"
+            )
+        starts = self._starts(hx, check_width(x, self.input_size), axis)
+        ends: list[State] = []
+        for layer in range(self.num_layers):
+            x, directions = self.dropout(x) if layer else x, []
+            for suffix in self._suffixes(layer):
+                outputs, end = self._run(x, tuple(s[len(ends)] for s in starts), suffix, axis)
+                directions.append(outputs)
+                ends.append(end)
+            x = concatenate(directions, -1) if self.bidirectional else directions[0]
+        final = tuple(stack(parts) for parts in zip(*ends, strict=True))
+        return x, final if self._STATES > 1 else final[0]
+
+    def _starts(self, given: Any, x: Value, axis: int) -> list[Value]:
+        leading = (
+            self.num_layers * (1 + self.bidirectional),
+            *x.shape[:axis],
+            *x.shape[axis + 1 : -1],
+        )
+        shapes = [(*leading, n) for n in (self.proj_size or self.hidden_size, self.hidden_size)]
+        shapes, dtype = shapes[: self._STATES], self._float_type()
+        if given is None:
+            return [as_value(0, dtype).broadcast_to(shape) for shape in shapes]
+        starts = [as_value(part, dtype) for part in (given if self._STATES > 1 else [given])]
+        if (found := [part.shape for part in starts]) != shapes:
+            raise ValueError(f"{self} needs a first state of shapes {shapes}, not {found}")
+        return starts
+
+    def _run(self, x: Value, state: State, suffix: str, axis: int) -> tuple[Value, State]:
+        """One layer, in one direction."""
+        own: Any = {
+            name: vars(self).get(name + suffix) for name in ("bias_ih", "bias_hh", "weight_hr")
+        }
+        from_inputs = x @ getattr(self, "weight_ih" + suffix).T  # for all the steps at once
+        recurrent, late_bias = getattr(self, "weight_hh" + suffix).T, None
+        if self.bias:  # only a GRU keeps its two biases apart
+            late_bias = own["bias_hh"] if isinstance(self, GRU) else None
+            from_inputs += (
+                own["bias_ih"] if late_bias is not None else own["bias_ih"] + own["bias_hh"]
+            )
+        projection = own["weight_hr"].T if self.proj_size else None
+        order = -1 if suffix.endswith("reverse") else 1
+        outputs = []
+        for from_input in list(from_inputs.swapaxes(0, axis))[::order]:
+            from_state = state[0] @ recurrent
+            state = self._step(
+                from_input, from_state if late_bias is None else from_state + late_bias, state
+            )
+            if projection is not None:
+                state = (state[0] @ projection, state[1])
+            outputs.append(state[0])
+        return stack(outputs[::order], axis), state
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.input_size}, {self.hidden_size})"
+
+
+class RNN(_Recurrent):
+    """Elman's network: `h = tanh(W x + U h + b)`, or ReLU in place of tanh."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"nonlinearity is 'tanh' or 'relu', not {nonlinearity!r}")
+        self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, num_layers, *args, **options)
+
+    def _step(self, from_input: Value, from_state: Value, state: State) -> State:
+        total = from_input + from_state
+        return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
+
+
+class GRU(_Recurrent):
+    """Gated recurrent units: an update gate mixes the old state with a new candidate."""
+
+    _GATES = 3
+
+    def _step(self, from_input: Value, from_state: Value, state: State) -> State:
+        n = self.hidden_size
+        gates = (from_input[..., : 2 * n] + from_state[..., : 2 * n]).sigmoid()
+        reset, update = gates[..., :n], gates[..., n:]
+        candidate = (from_input[..., 2 * n :] + reset * from_state[..., 2 * n :]).tanh()
+        return (candidate + update * (state[0] - candidate),)
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory. Its state is a pair: the output `h`, and the cell `c`."""
+
+    _GATES, _STATES = 4, 2
+
+    def _step(self, from_input: Value, from_state: Value, state: State) -> State:
+        n, total = self.hidden_size, from_input + from_state
+        write, forget, candidate, read = (total[..., i * n : (i + 1) * n] for i in range(4))
+        cell = forget.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
+        return read.sigmoid() * cell.tanh(), cell
