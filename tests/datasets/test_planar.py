@@ -5,7 +5,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tinygrad_nn as tg
 from tinygrad_nn import datasets, nn
 
-each_set = pytest.mark.parametrize("make", [getattr(datasets, name) for name in datasets.__all__])
+each_set = pytest.mark.parametrize(
+    "make", [datasets.circles, datasets.moons, datasets.spirals, datasets.xor]
+)
 
 
 def test_xor_is_the_truth_table_and_a_fresh_one_each_time():
