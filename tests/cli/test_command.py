@@ -80,7 +80,7 @@ def test_a_file_with_any_sensible_labels(capsys, tmp_path, y, kind):
 def test_the_scales_come_from_the_training_rows_alone():
     problem = problems.load("moons", 0)
     run = Run(problem, hidden=None, activation="sigmoid", epochs=1, batch_size=32, lr=0.1, seed=0)
-    training = np.delete(problem.X, run.held_out, axis=0)
+    training = np.delete(problem.table.X, run.held_out, axis=0)
     assert len(training) == 400
     np.testing.assert_allclose(run.scaling.mean.data, training.mean(axis=0))
 
@@ -97,7 +97,7 @@ def refusal(capsys, *arguments):
     [
         ("--data nothing", "moons, circles"),
         ("--data nothing.npz", "nothing.npz: No such file"),
-        ("--data .", "directory"),
+        ("--data .", "error: .: "),
         ("--hidden 0", "--hidden"),
         ("--hidden 99999 99999", "over the limit"),
         ("--epochs 1.5", "--epochs"),

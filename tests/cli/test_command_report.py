@@ -1,5 +1,7 @@
 """The command's report, in Chromium."""
 
+import base64
+
 import numpy as np
 
 from tinygrad_nn.cli import main
@@ -40,3 +42,14 @@ def test_a_deep_regression_on_a_file_with_an_awkward_name(chromium, tmp_path):
     page = opened(chromium, tmp_path / "report.html", *options)
     assert name in page.locator("h1").inner_text()
     assert page.locator("img").count() == 2
+
+
+def test_a_tables_own_names(chromium, tmp_path):
+    rows = [f"{n % 7 / 2},{n % 5 / 2},{'<i>ripe' if n % 7 > 3 else 'Unripe'}" for n in range(30)]
+    (tmp_path / "fruit.csv").write_text("\n".join(["密度,sugar $x$,<b>state", *rows]), "utf-8")
+    options = ["--data", tmp_path / "fruit.csv", "--epochs", 50]
+    page = opened(chromium, tmp_path / "report.html", *options)
+    assert "state: <i>ripe (12), Unripe (18)" in page.locator("dl").inner_text()
+    for picture, names in ("network's units", ["sugar $x$"]), ("boundary", ["密度", "Unripe"]):
+        svg = base64.b64decode(page.get_by_alt_text(picture).get_attribute("src").split(",")[1])
+        assert all(name.encode() in svg for name in names)

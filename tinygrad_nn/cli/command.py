@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import argparse
 import io
+import itertools
 import math
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
 from ..explain.checking.comparison import Comparison
 from ..explain.words import printable
 from ..files import write_atomically
 from ..nn.activations import NAMED
+from .predict import as_csv, predictions
 from .problems import BUILT_IN, SKLEARN, load
-from .run import Run
+from .run import METHODS, Run
+from .saved import SavedModel
 
 _NAME = "tinygrad-nn"
 _MOST_UNITS = 12  # listed, of each layer
 # The others have no gradient to learn by, or belong on an output.
 _ACTIVATIONS = [name for name in NAMED if name not in ("step", "sign", "softmax", "log_softmax")]
+_SAVED_AS = ("header", "separator", "encoding", "sheet")
+_TRAINING = (
+    "ignore",
+    "keep",
+    "hidden",
+    "activation",
+    "method",
+    "epochs",
+    "batch_size",
+    "lr",
+    "save",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,14 +73,20 @@ def _rate(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
 
 
-def _page(text: str) -> Path:
+def _output(text: str) -> Path:
     """Checked now, so that no training is lost to a mistyped path."""
     path = Path(text)
-    if path.suffix.lower() not in (".html", ".htm") or os.path.isdir(path):
-        raise argparse.ArgumentTypeError(f"expected a file that ends in .html, not {text!r}")
+    if os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"expected a file, but {text!r} is a folder")
     if not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
         raise argparse.ArgumentTypeError(f"{path.parent} is not a folder that can be written to")
     return path
+
+
+def _separator(text: str) -> str:
+    if len(mark := {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)) != 1:
+        raise argparse.ArgumentTypeError(f"expected one character, tab or space, not {text!r}")
+    return mark
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -76,10 +97,28 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add(
         "--data",
-        default="moons",
-        help=f"{', '.join(BUILT_IN)}; with scikit-learn, {', '.join(SKLEARN)}; or an .npz file "
-        "with arrays X and y (default: moons)",
+        help="a table (CSV, TSV, text in columns, .xlsx); an .npz file with arrays X and y; "
+        f"{', '.join(BUILT_IN)}; or with scikit-learn, {', '.join(SKLEARN)} (default: moons)",
     )
+    add("--out", type=_output, metavar="FILE", help="an .html report; with --load, a .csv file")
+    add("--save", type=_output, metavar="FILE", help="keep the model, and how it reads a table")
+    add("--load", metavar="FILE", help="predict the rows of --data with a saved model")
+    add("--version", action="version", version=f"{_NAME} {__version__}")
+
+    add = parser.add_argument_group(
+        "a table", "A column is a name, or a number from 1."
+    ).add_argument
+    add("--target", metavar="COLUMN", help="what to predict (default: the last column)")
+    columns: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+    add("--ignore", **columns, help="leave these out")
+    add("--keep", **columns, help="use these, though they seem only to number or name the rows")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--separator", type=_separator, help="one character, tab or space (default: detected)")
+    add("--encoding", help="such as utf-8 or gb18030 (default: detected)")
+    add("--sheet", help="of a workbook (default: the largest)")
+
+    add = parser.add_argument_group("training").add_argument
+    add("--method", choices=METHODS, help="Adam (the default), or the book's two kinds of BP")
     add(
         "--hidden",
         type=_widths,
@@ -89,27 +128,49 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--activation",
-        default="sigmoid",
         choices=_ACTIVATIONS,
         metavar="NAME",
         help=f"of the hidden layers: {', '.join(_ACTIVATIONS)} (default: sigmoid)",
     )
-    add("--epochs", type=_whole(1), help="default: about 10,000 steps, and at least 10 epochs")
-    add("--batch-size", type=_whole(1), default=32, metavar="ROWS", help="default: 32")
-    add("--lr", type=_rate, default=0.03, help="the first learning rate (default: 0.03)")
+    add("--epochs", type=_whole(1), help="default: about 10,000 steps, or 100,000 of standard BP")
+    add("--batch-size", type=_whole(1), metavar="ROWS", help="of Adam (default: 32)")
+    add("--lr", type=_rate, help="the learning rate (default: 0.03, 0.1 or 1, by method)")
     add("--seed", type=_whole(0), default=0, help="of the data, split and weights (default: 0)")
-    add("--out", type=_page, metavar="FILE.html", help="write a report as one self-contained page")
-    add("--version", action="version", version=f"{_NAME} {__version__}")
     return parser
+
+
+def _options(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    suffixes = (".csv",) if options.load else (".html", ".htm")
+    if options.out and options.out.suffix.lower() not in suffixes:
+        parser.error(f"--out needs a file that ends in {suffixes[0]}, not {str(options.out)!r}")
+    if options.load and (unused := [*_given(options, _TRAINING)]):
+        parser.error(f"--{unused[0].replace('_', '-')} is for training, and --load only predicts")
+    if options.load and not options.data:
+        parser.error("--load needs --data, the rows to predict")
+    if options.batch_size and options.method not in (None, "adam"):
+        parser.error(f"--method {options.method} sets the batch size; leave out --batch-size")
+    paths = _given(options, ("data", "load", "out", "save")).items()
+    for (first, path), (second, other) in itertools.combinations(paths, 2):
+        both_exist = os.path.exists(path) and os.path.exists(other)
+        same = os.path.samefile(path, other) if both_exist else Path(path) == Path(other)
+        if same and second != "load":
+            parser.error(f"--{second} would overwrite --{first}; give it another name")
+    return options
+
+
+def _given(options: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = _parser().parse_args(argv)
+    options = _options(argv)
     try:
-        return _run(options)
+        return _predict(options) if options.load else _train(options)
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except FloatingPointError as error:
@@ -117,30 +178,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         sys.stderr.write(_error_line(place))
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, ImportError) as error:
         sys.stderr.write(_error_line(str(error) or "out of memory"))
     except KeyboardInterrupt:
         return 130
     return 1
 
 
-def _run(options: argparse.Namespace) -> int:
+def _predict(options: argparse.Namespace) -> int:
+    saved, reading = SavedModel.load(options.load), _given(options, ("target", *_SAVED_AS))
+    rows, facts = predictions(saved, options.data, options.seed, **reading)
+    if options.out:  # without the mark, Excel would not read it as UTF-8
+        write_atomically(options.out, as_csv(rows).encode("utf-8-sig", "backslashreplace"))
+        facts.append(("predictions", str(options.out)))
+    else:
+        print(as_csv([*map(printable, row)] for row in rows).replace("\r\n", "\n"))
+    print(*(f"{name}: {printable(text)}" for name, text in facts), sep="\n", flush=True)
+    return 0
+
+
+def _train(options: argparse.Namespace) -> int:
+    reading = _given(options, ("target", "ignore", "keep", *_SAVED_AS))
     run = Run(
-        load(options.data, options.seed),
+        load(options.data or "moons", options.seed, **reading),
+        method=options.method or "adam",
         hidden=[width for widths in options.hidden or () for width in widths],
-        activation=options.activation,
+        activation=options.activation or "sigmoid",
         epochs=options.epochs,
         batch_size=options.batch_size,
         lr=options.lr,
         seed=options.seed,
     )
     gradients = run.gradients()
-    lines = [f"{name}: {printable(text)}" for name, text in run.setup()]
+    lines = [printable(f"{name}: {text}") for name, text in run.setup()]
     if run.is_textbook and gradients.ok:
-        lines += ["", "Back-propagation on one held-out sample:", *_side_by_side(gradients), ""]
+        lines += ["", f"Back-propagation on {run.sample_name}:", *_side_by_side(gradients), ""]
     else:
-        lines += ["", "Gradients on one held-out sample:", str(gradients), ""]
+        lines += ["", f"Gradients on {run.sample_name}:", str(gradients), ""]
     lines += [f"{name}: {text}" for name, text in run.results()]
+    if options.save is not None:
+        SavedModel.of(run).save(options.save)
+        lines.append(f"model: {options.save}")
     if options.out is not None:
         from .report import page
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .. import textbook
@@ -16,7 +18,7 @@ from ..explain.compare_textbook import compare_textbook
 from ..explain.derive import derive
 from ..explain.draw import draw
 from ..explain.walkthrough import walkthrough
-from ..explain.words import escaped
+from ..explain.words import escaped, printable
 from .run import Run
 
 _MOST_POINTS = 2000
@@ -64,11 +66,13 @@ def page(run: Run, gradients: Comparison) -> str:
     sections = {
         "Network": _say("The trained weights. The inputs are standardised first.")
         + _image(draw(run.network).svg().encode(), "The network's units and weights"),
-        "Training": _say("The held-out rows are only watched: they take no part in training.")
-        + f'<div class="plots">{"".join(_plots(run))}</div>',
-        "Gradients": _say(
-            f"For one held-out sample. {compared} Each row shows its largest element."
+        "Training": _say(
+            "On all the rows. The score comes from other networks, each trained without a fold."
+            if run.folds
+            else "The held-out rows are only watched: they take no part in training."
         )
+        + f'<div class="plots">{"".join(_plots(run))}</div>',
+        "Gradients": _say(f"For {run.sample_name}. {compared} Each row shows its largest element.")
         + gradients._repr_html_()
         + (_planted_slip(run) if run.is_textbook else ""),
         "Equations": _say("Read from the recorded graph, by each operation's own derivative rule.")
@@ -78,7 +82,8 @@ def page(run: Run, gradients: Comparison) -> str:
     }
     title = escaped(f"A network trained on {run.problem.name}")
     facts = [
-        f"<dt>{name}</dt><dd>{escaped(text)}</dd>" for name, text in run.setup() + run.results()
+        f"<dt>{escaped(name)}</dt><dd>{escaped(text)}</dd>"
+        for name, text in run.setup() + run.results()
     ]
     links = [f'<a href="#{name.lower()}">{name}</a>' for name in sections]
     bodies = [
@@ -105,20 +110,30 @@ def _planted_slip(run: Run) -> str:
 
 
 def _plots(run: Run) -> list[str]:
-    X, labels = run.problem.X, run.problem.labels
+    table = run.problem.table
     plots = [_plotted("The loss of each epoch", plot.history, run.history)]
-    if labels is not None and X.shape[1] == 2 and run.problem.targets.shape[1] <= plot.MOST_CLASSES:
-        some = slice(None, None, -(-len(X) // _MOST_POINTS))
-        plots.append(
-            _plotted("The decision boundary", plot.boundary, run.model, X[some], labels[some])
-        )
+    if table.classes and table.X.shape[1] == 2 and len(table.classes) <= plot.MOST_CLASSES:
+        plots.append(_plotted("The decision boundary", _boundary, run, table.classes))
     return plots
+
+
+def _boundary(run: Run, classes: list[str], ax: Any) -> None:
+    X, y = run.problem.table
+    some = slice(None, None, -(-len(X) // _MOST_POINTS))
+    plot.boundary(run.model, X[some], y[some], ax=ax)
+    texts = [ax.xaxis.label, ax.yaxis.label, *ax.get_legend().get_texts()]
+    names = [*run.problem.table.features, *(classes[k] for k in sorted({*y[some]}))]
+    for text, name in zip(texts, names, strict=True):
+        text.set_text(printable(name))
 
 
 def _plotted(title: str, plotter: Callable[..., Any], *arguments: Any) -> str:
     figure, file = Figure(figsize=(5, 3.7), layout="constrained"), io.BytesIO()
     plotter(*arguments, ax=figure.add_subplot(title=title))
-    figure.savefig(file, format="svg", metadata={"Date": None})
+    # The browser draws the text, so it does not matter which characters Matplotlib's fonts lack.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format="svg", metadata={"Date": None})
     return _image(file.getvalue(), title)
 
 

@@ -23,15 +23,23 @@ from ..train.fit import fit
 from ..train.history import History
 from .problems import Problem
 
+METHODS = ("adam", "standard", "accumulated")
+
 _HELD_OUT = 0.2
-_STEPS = 10_000
+_LEAST_ROWS_TO_HOLD_OUT = 100
+_FOLDS = 10
+_STEPS = {"adam": 10_000, "standard": 100_000, "accumulated": 10_000}
+_ROWS_SEEN = 20_000_000  # by default at most, beyond the least epochs
 _LEAST_EPOCHS = 10
 _MOST_PARAMETERS = 20_000_000
 _LETTERS = {"alpha": "α", "beta": "β", "gamma": "γ", "theta": "θ", "y_hat": "ŷ"}
 
 
 class Run:
-    """Trains an MLP on most of a problem's rows, and keeps the rest to score it."""
+    """Trains an MLP, and scores it on rows that it has not seen.
+
+    A small table is cross-validated, and then `model` learns from all of its rows.
+    """
 
     def __init__(
         self,
@@ -40,32 +48,67 @@ class Run:
         hidden: Sequence[int] | None,
         activation: str,
         epochs: int | None,
-        batch_size: int,
-        lr: float,
+        batch_size: int | None,
+        lr: float | None,
         seed: int,
+        method: str = "adam",
     ) -> None:
-        self.problem, X, targets = problem, problem.X, problem.targets
-        features, outputs = X.shape[1], targets.shape[1]
-        sizes = [features, *(hidden or [min(max(4 * features, 12), 128)]), outputs]
+        self.problem, self.method, self._activation, self._seed = problem, method, activation, seed
+        self._wanted = problem.targets
+        (rows, features), outputs = problem.table.X.shape, self._wanted.shape[1]
+        sizes = self._sizes = [features, *(hidden or [min(max(4 * features, 12), 128)]), outputs]
         if (count := sum((a + 1) * b for a, b in itertools.pairwise(sizes))) > _MOST_PARAMETERS:
             raise ValueError(f"{count:,} parameters are over the limit of {_MOST_PARAMETERS:,}")
-        training, held_out = (t.rows for t in split(Table([X], targets, None), _HELD_OUT, seed))
-        self.held_out = held_out
+        self._epochs, self._lr = epochs, lr or self._default_rate()
+        self._batch_size = {"adam": batch_size or 32, "standard": 1, "accumulated": rows}[method]
 
-        # Only the training rows set the scales, so the held-out rows tell the model nothing.
-        is_regression = problem.labels is None
-        if is_regression:
-            targets = nn.Standardize(targets[training]).predict(targets)
-        self._targets, rows = targets, X[training]
-        self.scaling = nn.Standardize(rows, dtype=np.float64)
-        self.network = nn.MLP(
-            sizes, activation, "linear" if is_regression else "sigmoid", seed=seed
-        )
+        self.folds = min(rows, _FOLDS) if rows < _LEAST_ROWS_TO_HOLD_OUT else 0
+        if self.folds:
+            self.held_out, self._predictions = np.arange(rows), np.empty_like(self._wanted)
+            for fold in self._folds():
+                self._train(np.delete(self.held_out, fold))
+                self._predictions[fold] = self._predict(fold)
+            self._train(self.held_out)
+        else:
+            whole = Table([problem.table.X], self._wanted, None)
+            training, self.held_out = (part.rows for part in split(whole, _HELD_OUT, seed))
+            self._train(training, watched=self.held_out)
+            self._predictions = self._predict(self.held_out)
+
+    def _default_rate(self) -> float:
+        if self.method == "adam":
+            return 0.03
+        rate = 0.1 if self.method == "standard" else 1.0
+        if self.problem.table.classes is None or self._activation != "sigmoid":
+            rate *= min(0.1, 2 / max(self._sizes[:-1]))  # nothing bounds the steps of such units
+        return rate
+
+    def _folds(self) -> list[Array]:
+        """Sorted by target and dealt like cards, so that each fold is a fair sample."""
+        order = np.random.default_rng([self._seed, 0]).permutation(len(self._wanted))
+        y = self.problem.table.y.reshape(len(order), -1)
+        order = order[np.argsort(y[order, 0], kind="stable")]
+        return [order[fold :: self.folds] for fold in range(self.folds)]
+
+    def _train(self, training: Array, watched: Array | None = None) -> None:
+        """Only the training rows fill gaps and set scales, so the others tell the model nothing."""
+        X, targets, lr = self.problem.table.filled(training), self._wanted, self._lr
+        self.shift, self.scale = np.zeros(targets.shape[1]), np.ones(targets.shape[1])
+        if is_regression := self.problem.table.classes is None:
+            units = nn.Standardize(targets[training])
+            self.shift, self.scale = units.mean.data, units.scale.data
+        self._X, self._targets = X, (targets - self.shift) / self.scale
+        self.scaling = nn.Standardize(rows := X[training], dtype=np.float64)
+        output = "linear" if is_regression else "sigmoid"
+        self.network = nn.MLP(self._sizes, self._activation, output, seed=self._seed)
         self.model = nn.Sequential(self.scaling, self.network)
-        if epochs is None:
-            epochs = max(_LEAST_EPOCHS, _STEPS // math.ceil(len(training) / batch_size))
+        enough = _STEPS[self.method] // math.ceil(len(rows) / self._batch_size)
+        epochs = self._epochs or max(_LEAST_EPOCHS, min(enough, _ROWS_SEEN // len(rows)))
 
-        decay = min(0.002 * features, 0.1)  # more features, more ways to overfit
+        optimizer: optim.Optimizer = optim.SGD(self.model.parameters(), lr)
+        if is_adam := self.method == "adam":
+            decay = min(0.002 * X.shape[1], 0.1)  # more features, more ways to overfit
+            optimizer = optim.AdamW(self.model.parameters(), lr, weight_decay=decay)
         self._clock = [time.perf_counter()]  # the start, and the end of each epoch
 
         def note_time(history: History) -> bool:
@@ -75,16 +118,24 @@ class Run:
         self.history = fit(
             self.model,
             rows,
-            targets[training],
-            optimizer=optim.AdamW(self.model.parameters(), lr, weight_decay=decay),
+            self._targets[training],
+            optimizer=optimizer,
             epochs=epochs,
-            batch_size=batch_size,
-            schedule=lambda epoch: lr * min(1, 2 * (1 - epoch / epochs)),
-            validation=(X[held_out], targets[held_out]),
-            until=note_time,
-            seed=seed,
+            batch_size=self._batch_size,
+            schedule=(lambda epoch: lr * min(1, 2 * (1 - epoch / epochs))) if is_adam else None,
+            validation=None if watched is None else (X[watched], self._targets[watched]),
+            until=None if watched is None and len(rows) < len(X) else note_time,
+            seed=self._seed,
         )
-        self._predictions = self.model.predict(X[held_out])
+        if self.problem.facts:
+            self.network.columns = self.problem.table.features
+
+    def _predict(self, rows: Array) -> Array:
+        return np.asarray(self.model.predict(self._X[rows]) * self.scale + self.shift)
+
+    @property
+    def sample_name(self) -> str:
+        return "one sample" if self.folds else "one held-out sample"
 
     @property
     def is_textbook(self) -> bool:
@@ -92,10 +143,10 @@ class Run:
 
     def sample(self) -> tuple[Array, Array]:
         """The scaled held-out row whose outputs are least sure, so that its gradients show."""
-        outputs, targets = self._predictions, self._targets[self.held_out]
-        slopes = 1 if self.problem.labels is None else outputs * (1 - outputs)
+        outputs, targets = self.model.predict(self._X[self.held_out]), self._targets[self.held_out]
+        slopes = 1 if self.problem.table.classes is None else outputs * (1 - outputs)
         row = self.held_out[np.abs(slopes * (targets - outputs)).sum(axis=1).argmax()]
-        return self.scaling.predict(self.problem.X[[row]])[0], self._targets[row]
+        return self.scaling.predict(self._X[[row]])[0], self._targets[row]
 
     def error(self) -> Value:
         """The graph of the error on that sample."""
@@ -116,22 +167,25 @@ class Run:
         hidden, output = self.network.activations[0], self.network.activations[-1]
         units = hidden if hidden == output else f"{hidden} with {output} output"
         count = sum(parameter.size for parameter in self.network.parameters())
+        scored = f"{self.folds} folds" if self.folds else f"{len(self.held_out):,} rows held out"
+        method = "Adam" if self.method == "adam" else f"{self.method} back-propagation"
         return [
-            ("data", f"{self.problem}; {len(self.held_out):,} rows held out"),
+            ("data", f"{self.problem}; {scored}"),
+            *self.problem.facts,
             ("network", f"{'-'.join(map(str, self.network.sizes))}, {units}, {count:,} parameters"),
+            ("method", f"{method}, learning rate {self._lr:.3g}"),
         ]
 
     def results(self) -> list[tuple[str, str]]:
-        history, outputs, targets = self.history, self._predictions, self._targets[self.held_out]
-        if self.problem.labels is not None:
-            score = "held-out accuracy", f"{accuracy(outputs, targets):.1%}"
-        elif spread := targets.var(axis=0).sum():
-            score = (
-                "held-out R^2",
-                f"{1 - ((outputs - targets) ** 2).mean(axis=0).sum() / spread:.3f}",
-            )
+        history, kind = self.history, "cross-validated" if self.folds else "held-out"
+        outputs, targets = self._predictions / self.scale, self._wanted[self.held_out] / self.scale
+        error = ((outputs - targets) ** 2).mean(axis=0).sum()
+        if self.problem.table.classes is not None:
+            score = f"{kind} accuracy", f"{accuracy(outputs, targets):.1%}"
+        elif np.ptp(targets, axis=0).any():
+            score = f"{kind} R^2", f"{1 - error / targets.var(axis=0).sum():.3f}"
         else:
-            score = "held-out loss", f"{history.val_loss[-1]:.4g}"
+            score = f"{kind} loss", f"{error / 2:.4g}"
         trained = f"{history.final_loss:.4g} after {counted(history.epochs, 'epoch')}"
         return [score, ("training loss", trained), ("speed", self._speed())]
 

@@ -56,7 +56,7 @@ def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     All of it loads, or a ValueError names the cause and nothing changes.
     """
     _check_arguments(model, optimizer)
-    tensors, columns, description, version = _read(path)
+    tensors, columns, description, version = read(path)
     moments = {key: tensors.pop(key) for key in list(tensors) if key.startswith(_OPTIMIZER)}
     current = {leaf: name for name, leaf in model.named_leaves()}
     stored = _version_1_names(model) if version == 1 else current
@@ -184,7 +184,7 @@ def _restored(
     return restored
 
 
-def _read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, int]:
+def read(path: PathLike) -> tuple[dict[str, Array], list[str] | None, Any, int]:
     """The tensors, column names and optimizer's description, and the format's version."""
     with open(path, "rb") as raw:
         start = raw.read(9)  # the header's length, then its opening brace
