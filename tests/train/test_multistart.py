@@ -1,3 +1,4 @@
+import _thread
 import multiprocessing
 import os
 import signal
@@ -181,7 +182,7 @@ def test_ctrl_c_stops_the_running_start(loop):
     def train(seed):
         try:
             time.sleep(0.1)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            _thread.interrupt_main()  # as on Windows, it wakes no thread that waits on a lock
             loop(nn.MLP([2, 2, 1], seed=0), *tg.datasets.xor())
         except KeyboardInterrupt:
             stopped.set()

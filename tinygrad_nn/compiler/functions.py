@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .ir import Vec
+from .llvm import is_old
 
 # ln 2 as a short head, whose multiples by an exponent are exact, and the remainder.
 _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
@@ -175,4 +176,6 @@ FUNCTIONS = {
 
 
 def supports(name: str, dtype: np.dtype[Any]) -> bool:
+    if name in ("tan", "arctan", "sinh", "cosh") and is_old():  # LLVM 15 has no such intrinsics
+        return False
     return name in FUNCTIONS and dtype.kind in FUNCTIONS[name].kinds

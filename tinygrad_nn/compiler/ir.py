@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.arrays import BOOL, INT
+from .llvm import is_old
 
 Arguments = Sequence[tuple[str, str]]  # (type, operand)
 
@@ -187,7 +188,9 @@ class Vec:
         if width == self.width:
             return self
         if self.number is not None:
-            return Vec(self.builder, f"splat ({self.typed})", self.dtype, width, self.number)
+            lanes = ", ".join([self.typed] * width)
+            text = f"<{lanes}>" if is_old() else f"splat ({self.typed})"
+            return Vec(self.builder, text, self.dtype, width, self.number)
         kind = vector_type(self.dtype, width)
         one = self.builder.pure(f"insertelement {kind} poison, {self.typed}, i32 0")
         zeros = f"<{width} x i32> zeroinitializer"

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+POLL_SECONDS = 0.1  # on Windows, a thread that waits on a lock does not hear Ctrl-C
 _LONG_MODULE = 150_000  # characters; about a fifth of a second
 
 
@@ -24,9 +25,30 @@ class Target(NamedTuple):
 
 
 @cache
+def unavailable() -> str | None:
+    """Why no machine code can run in this process, or None if it can."""
+    try:
+        import llvmlite.binding as llvm
+
+        llvm.check_jit_execution()
+    except ImportError:
+        return "llvmlite is not installed"
+    except OSError as error:  # executable memory is refused, or LLVM's library does not load
+        return f"llvmlite cannot be used: {error}"
+    return "llvmlite is older than 0.44" if llvm.llvm_version_info[0] < 15 else None
+
+
+def is_old() -> bool:
+    """Whether this is llvmlite 0.44, which an installed numba may need."""
+    return bool(_llvm().llvm_version_info[0] == 15)
+
+
+@cache
 def _llvm() -> Any:
     import llvmlite.binding as llvm
 
+    if llvm.llvm_version_info[0] == 15:
+        llvm.initialize()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm
@@ -66,7 +88,10 @@ class MachineCode:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=target.cpu, features=target.features, opt=1, jit=True
         )
-        self._context = llvm.create_context()
+        if is_old():  # its public switch for untyped pointers would also turn numba's
+            self._context = llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+        else:
+            self._context = llvm.create_context()
         module = llvm.parse_assembly(text, self._context)
         module.verify()
         self._engine = llvm.create_mcjit_compiler(module, machine)
@@ -83,11 +108,14 @@ def interruptibly_compiled(text: str, target: Target) -> MachineCode:
     """LLVM cannot hear Ctrl-C, so a long module compiles on a thread that can be left to it."""
     if len(text) < _LONG_MODULE:
         return MachineCode(text, target)
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     pool = ThreadPoolExecutor(1, "compiler")
     try:
-        return pool.submit(MachineCode, text, target).result()
+        code = pool.submit(MachineCode, text, target)
+        while not code.done():
+            wait([code], POLL_SECONDS)
+        return code.result()
     finally:
         pool.shutdown(wait=False)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from ..compiler.llvm import POLL_SECONDS
 from ..compiler.team import usable_cores
 from ..engine.context import using
 from ..engine.random import Generator, numpy_generator
@@ -83,10 +85,16 @@ def _best_of(start: Callable[[int], _Outcome], seeds: list[int], executor: Execu
     scores = [math.inf] * len(seeds)
     best, kept = len(seeds), _Outcome(math.inf)
     pending = {}
+    finished: SimpleQueue[Future[_Outcome]] = SimpleQueue()
     try:
         for index, seed in enumerate(seeds):
-            pending[executor.submit(start, seed)] = index
-        for future in as_completed(pending):
+            pending[future := executor.submit(start, seed)] = index
+            future.add_done_callback(finished.put)
+        while pending:
+            try:
+                future = finished.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
             index, outcome = pending.pop(future), future.result()
             if isinstance(outcome.model, Module) and outcome.model is kept.model:
                 raise ValueError("two starts trained the same model; build it inside train")

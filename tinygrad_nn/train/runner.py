@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.epochs import Batches
+from ..compiler.llvm import unavailable
 from ..compiler.machine import Machine
 from ..compiler.tracing import MOST_BRANCHES, StepTracer, rehearse, trace
 from ..compiler.watch import Watch
@@ -132,6 +133,8 @@ class Runner:
             self._payoff = Payoff(task, self._steps)
             if objection := self._payoff.objection_to_tracing():
                 self._give_up(task, objection)
+        if task not in self._eager and (reason := unavailable()):  # last: it loads LLVM
+            self._give_up(task, reason)
 
     def _advance(self, task: Task, batches: Batches, first: int, most: int, epoch: int) -> int:
         """Take some steps, or get ready to, and return how many were taken."""
