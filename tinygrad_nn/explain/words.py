@@ -3,8 +3,36 @@
 from __future__ import annotations
 
 import html
+import re
+import sys
 from collections.abc import Sequence
-from unicodedata import category
+from unicodedata import category, normalize
+from unicodedata import name as unicode_name
+
+_SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺⁽⁾ⁿˡᵀ]+")
+_IN_ASCII = {"ŷ": "yhat", "Δ": "Delta_", "∂": "d", "Σ": "sum", "∑": "sum", "√": "sqrt", "∞": "inf"}
+_IN_ASCII |= {"−": "-", "·": "*", "×": "*", "⊙": "*", "⊗": "outer", "½": "1/2", "‖": "||"}
+_IN_ASCII |= {"≠": "!=", "≤": "<=", "≥": ">=", "¬": "not ", "∧": "and", "∨": "or", "⊕": "xor"}
+
+
+def for_stdout(text: str) -> str:
+    """`text` with the symbols spelled out that `print` cannot write, as to a pipe on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def fits(part: str) -> bool:
+        return part.encode(encoding, "ignore").decode(encoding) == part
+
+    def spelled(symbol: str) -> str:
+        if symbol not in _IN_ASCII and (words := unicode_name(symbol, "").split())[:1] == ["GREEK"]:
+            letter = words[-1].lower().replace("lamda", "lambda")
+            return letter.title() if "CAPITAL" in words else letter
+        return _IN_ASCII.get(symbol) or normalize("NFKC", symbol)
+
+    if fits(text):
+        return text
+    text = _SUPERSCRIPTS.sub(lambda run: "^" + normalize("NFKC", run[0]), text)
+    text = "".join(symbol if fits(symbol) else spelled(symbol) for symbol in text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def printable(name: str) -> str:

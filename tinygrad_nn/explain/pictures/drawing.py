@@ -57,8 +57,18 @@ def _pygraphviz() -> Any:
     Its wheels carry an old Fontconfig, which warns of a sample file that newer systems ship and
     never apply. That line is dropped, and all others are passed on.
     """
-    import pygraphviz
+    try:
+        import pygraphviz
+    except ImportError as error:
+        remedy = "pip install pygraphviz; a picture can be saved as .dot without it"
+        if ".so" in str(error):
+            remedy = "apt-get install libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1"
+        raise ImportError(f"laying out a picture needs pygraphviz ({error}): {remedy}") from error
 
+    try:
+        os.fstat(2)
+    except OSError:  # there is no standard error, as under pythonw.exe
+        return pygraphviz
     with _STDERR_LOCK, tempfile.TemporaryFile() as said, open(os.dup(2), "wb") as stderr:
         os.dup2(said.fileno(), 2)
         try:
