@@ -4,11 +4,14 @@ import numpy as np
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value
+from tinygrad_nn.compiler.llvm import is_old
 from tinygrad_nn.compiler.machine import Machine, Routine
 from tinygrad_nn.engine.context import observing
 from tinygrad_nn.engine.program import Tracer
 
 LEFT_TO_NUMPY = {"solve", "cumsum", "argmax", "argmin", "argsort"}
+if is_old():
+    LEFT_TO_NUMPY |= {"tan", "arctan", "sinh", "cosh"}
 
 
 class NotCompiledError(Exception):

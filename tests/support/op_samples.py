@@ -185,7 +185,8 @@ call("leaky_relu", signed(5), 0.3)
 call("leaky_relu", (signed(2, 3), positive(3)))
 call("clip", signed(2, 4), -0.5, 0.75)
 call("clip", signed(2, 4), None, 0.5)
-call("clip", signed(6), min=0)
+if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # which gave np.clip this name
+    call("clip", signed(6), min=0)
 call("clip", (signed(3, 4), -positive(4), positive(3, 1)))
 call("clip", (signed(4), positive(), -positive()))  # crossed bounds give the upper one
 expression("copy", lambda x: +np.copy(x), signed(3))

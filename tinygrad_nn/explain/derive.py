@@ -12,6 +12,7 @@ from .equations.numpy_source import write_source
 from .equations.passes import Passes
 from .names import node_names
 from .nodes import check_value
+from .words import for_stdout
 
 _LINES_ON_A_PAGE = 60  # of each pass; typesetting thousands would hang a browser
 
@@ -69,7 +70,7 @@ class Derivation:
         blocks = []
         for title, lines in self._passes(Text(), None).items():
             blocks.append("\n  ".join([title, *(f"{left} = {right}" for left, right in lines)]))
-        return "\n".join(blocks) or "No equations: nothing was recorded for this Value."
+        return for_stdout("\n".join(blocks)) or "No equations: nothing was recorded for this Value."
 
     __repr__ = __str__
 

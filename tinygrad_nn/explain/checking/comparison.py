@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...engine.arrays import Array
-from ..words import escaped, listing, printable
+from ..words import escaped, for_stdout, listing, printable
 
 _MOST_ROWS = 40
 _MOST_HINTS = 8
@@ -160,6 +160,9 @@ class Comparison(Mapping[str, Row]):
             for cells in table:
                 del cells[self._HEADINGS.index("hand")]
         return table
+
+    def __str__(self) -> str:
+        return for_stdout(repr(self))
 
     def __repr__(self) -> str:
         table = self._table()

@@ -12,13 +12,14 @@ from ...engine.symbols import Symbol, UnsupportedError
 from .builder import Builder, Tensor
 
 _KINDS = {
-    **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "sign")},
+    **{name: name.title() for name in ("exp", "log", "sqrt", "sin", "tanh", "sign")},
     **{"floor": "Floor", "ceil": "Ceil", "rint": "Round"},
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"negative": "Neg", "absolute": "Abs", "maximum": "Max", "minimum": "Min"},
     "truncated_quotient": "Div",
 }
-_FLOAT32_KINDS = _KINDS | {"tan": "Tan", "arctan": "Atan", "sinh": "Sinh", "cosh": "Cosh"}
+_FLOAT32_KINDS = _KINDS | {name: name.title() for name in ("cos", "tan", "sinh", "cosh")}
+_FLOAT32_KINDS["arctan"] = "Atan"
 _COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"}
 _LOGIC = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not"}
 _FOLDS = {"add": "ReduceSum", "maximum": "ReduceMax", "minimum": "ReduceMin"}
@@ -47,6 +48,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "expm1": lambda x: np.tanh(x / 2) * (np.exp(x) + 1),
     "log1p": _log1p,
+    "cos": lambda x: np.where(np.abs(x) < 1e-9, 1, np.sin(2 * x) / (2 * np.sin(x))),
     "tan": lambda x: np.sin(x) / np.cos(x),
     "arctan": _arctan,
     "sinh": lambda x: np.tanh(x) * np.cosh(x),
