@@ -20,6 +20,8 @@ try:
     tg.fit(model, X, y, backend="native")
 except tg.CompileError as error:
     print(error)
+double = tg.jit(lambda x: 2 * x)
+print([double(X)[0, 0] == 2 * X[0, 0] for _ in range(3)].count(True), double.backend_reason)
 """
 DRAW = "import tinygrad_nn as tg; tg.draw(tg.nn.MLP([2, 1]), 'network.{}')"
 
@@ -44,8 +46,9 @@ def without(module):
 
 
 def test_without_llvmlite_fit_is_eager(python):
-    default, native = python(without("llvmlite") + TRAIN).splitlines()
+    default, native, jitted = python(without("llvmlite") + TRAIN).splitlines()
     assert default == "eager llvmlite is not installed True"
+    assert jitted == "3 llvmlite is not installed"
     assert native.endswith("llvmlite is not installed")
 
 
@@ -54,7 +57,7 @@ def test_without_executable_memory_fit_is_eager(python):
     output = python("import ctypes; assert ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0" + TRAIN)
     if "AssertionError" in output:
         pytest.skip("this kernel cannot refuse executable memory")
-    assert output.startswith("eager") and output.count("executable memory") == 2
+    assert output.startswith("eager") and output.count("executable memory") == 3
     assert "True" in output
 
 

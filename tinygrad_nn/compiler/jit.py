@@ -17,7 +17,7 @@ from ..engine.storage import lock, peek
 from ..engine.value import Value, as_value
 from . import guards
 from .calls import MISS, Call, entry_point, is_numeric
-from .llvm import host
+from .llvm import host, unavailable
 from .machine import Machine, Routine
 from .tracing import MOST_BRANCHES, StepTracer, rehearse, trace
 from .watch import Watch
@@ -150,7 +150,7 @@ class _Function:
             return self._give_up(call, f"the function changes {changed}", result, soon=True)
         if given.change() or not before.arrays.keys().isdisjoint(call.values):
             return self._give_up(call, "the function changes an argument", result)
-        if reason := watch.doubt or _unfit_result(result):
+        if reason := watch.doubt or _unfit_result(result) or unavailable():
             return self._give_up(call, reason, result)
 
         arguments, machine, traced = call.stand_ins(), _machine(host()), []
