@@ -7,6 +7,7 @@ changed no leaf.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections import OrderedDict
@@ -23,27 +24,28 @@ from .arrange import Arrangement
 from .fuse import Kernel, fuse
 from .graph import Expression
 from .ir import Builder, Module
-from .layout import LINE, Layout, full_width, padded_layout
+from .layout import LINE, Layout, full_width, padded_layout, row_major
 from .llvm import MachineCode, Target, interruptibly_compiled
 from .loops import Loops
 from .lower import COLUMN, GIVEN, LEAF, ROWS, Column, lower
 from .memory import Address, transpose
 from .schedule import schedule
 
-# Places in the table. The columns follow, and then the leaves. `epochs.ll` reads 5 to 7.
+# Places in the table. Then come the columns, the outputs and the leaves. `epochs.ll` reads 5 to 7.
 WORK, TEAM, SHARE, CALLBACK, FAILED, CODE, NEXT, LOSS, ROWS_PLACE = range(9)
 FIRST_COLUMN = 16
 
 _CACHED = 128
 # A kernel of so few cycles is written inline, unless the step is long and would share its code.
 _TINY, _FEW_KERNELS = 100, 64
+_LARGE_OUTPUT = 1 << 15  # bytes; it is written straight into the caller's array
 _TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
 
 
 class Region(NamedTuple):
     """An array in the step's workspace."""
 
-    offset: int
+    offset: int | None
     shape: Shape
     dtype: np.dtype[Any]
     layout: Layout
@@ -55,9 +57,10 @@ class Compiled(NamedTuple):
     work_bytes: int
     leaves: dict[int, Layout]  # by slot, in the order of the table; those that the step touches
     given: dict[int, Region]  # by slot: where the arguments and constants go
-    outputs: list[Region]
+    outputs: list[Region]  # with no offset for a large one, whose memory each run is given
     calls: dict[int, list[Region]]  # by slot: the inputs, then the result
-    shared_cycles: float  # in one step, that several threads could divide
+    cycles: float  # of one step
+    shared_cycles: float  # those of them that several threads could divide
 
 
 _cache: OrderedDict[Any, Compiled] = OrderedDict()
@@ -99,11 +102,17 @@ class _Assembler:
         target: Target,
         exact: bool,
     ) -> None:
-        self._target, self._exact, self._first_leaf = target, exact, FIRST_COLUMN + len(columns)
+        self._target, self._exact = target, exact
+        self._first_leaf = FIRST_COLUMN + len(columns) + len(program.outputs)
         lowered = lower(program, columns, exact)
         self._outputs = lowered.outputs
         self._kernels, in_place = schedule(fuse(lowered), lowered.updates)
-        fixed = {}
+        self._large_outputs = {
+            node: FIRST_COLUMN + len(columns) + number
+            for number, node in enumerate(lowered.outputs[: len(program.outputs)])
+            if node.size * node.dtype.itemsize >= _LARGE_OUTPUT and lowered.outputs.count(node) == 1
+        }
+        fixed = {node: row_major(node.shape) for node in self._large_outputs}
         for node in lowered.graph.nodes:
             if node.name == COLUMN:
                 fixed[node] = Layout(columns[node.detail].strides)
@@ -144,11 +153,19 @@ class _Assembler:
             for (node, its_layout), region in self._regions.items()
             if node.name == GIVEN and its_layout == layout(node)
         }
-        outputs = [self._region(node, layout(node)) for node in self._outputs]
+        outputs = [
+            Region(None, x.shape, x.dtype, layout(x))
+            if x in self._large_outputs
+            else self._region(x, layout(x))
+            for x in self._outputs
+        ]
+        cycles = sum(
+            self._arrangement.tiling(k).cycles if k.nest else math.inf for k in self._kernels
+        )
         text = self._module.text("i64", "step", [_TABLE, ("ptr", "%rows")], step)
         code = interruptibly_compiled(text, self._target)
         places = self._work_bytes, self._leaves, given, outputs, self._calls
-        return Compiled(code, code.address("step"), *places, self._shared_cycles)
+        return Compiled(code, code.address("step"), *places, cycles, self._shared_cycles)
 
     def _failed(self) -> Address:
         return Address(self._step, self._place(self._step, FAILED), INT, [])
@@ -188,11 +205,13 @@ class _Assembler:
             base = self._entry(builder, self._first_leaf + place)
         elif home.name == COLUMN:
             base = self._entry(builder, FIRST_COLUMN + home.detail)
+        elif home in self._large_outputs:
+            base = self._entry(builder, self._large_outputs[home])
         elif home.name == ROWS:
             base = "%rows" if builder is self._step else self._entry(builder, ROWS_PLACE)
         else:
             base = self._entry(builder, WORK)
-            offset += self._region(node, layout).offset
+            offset += self._region(node, layout).offset or 0
         return builder.pure(f"getelementptr i8, ptr {base}, i64 {offset}")
 
     def _transposed_copy(self, node: Expression, minor: int) -> Layout:

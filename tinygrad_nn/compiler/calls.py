@@ -138,13 +138,15 @@ class _Source:
             if type(nest) is int:
                 yield f"abs({name}) < 2**62"
             elif isinstance(nest, np.ndarray | Value):
-                yield f"{name}.shape == {nest.shape} and {name}.dtype == {self(nest.dtype)}"
+                dtype = self(nest.dtype)
+                yield f"({name}.dtype is {dtype} or {name}.dtype == {dtype})"
+                yield f"{name}.shape == {nest.shape}"
             if isinstance(nest, Value):
                 yield f"not {name}._tracked and {name} not in {written}"
 
-    def result(self, nest: Any, outputs: Iterator[Any]) -> str:
+    def result(self, nest: Any, outputs: Iterator[str]) -> str:
         if not is_branch(nest):
-            return f"{self(next(outputs))}.copy()" if is_numeric(nest) else self(nest)
+            return next(outputs) if is_numeric(nest) else self(nest)
         parts = {key: self.result(child, outputs) for key, child in children(nest)}
         if type(nest) is dict:
             return "{" + ", ".join(f"{self(key)}: {part}" for key, part in parts.items()) + "}"
@@ -180,7 +182,14 @@ def entry_point(call: Call, watch: Watch, routine: Routine, result: Any) -> Any:
         if before is not None
     ]
     places = zip(routine.arguments, found, strict=True)
-    copies = "; ".join(f"{name(place)}[...] = {x}" for place, x in places if place is not None)
+    prepare = [f"{name(place)}[...] = {x}" for place, x in places if place is not None]
+    outputs = [f"o{i}" if x is None else f"{name(x)}.copy()" for i, x in enumerate(routine.outputs)]
+    prepare += [
+        f"{x} = {name(routine)}.new_output({i})" for i, x in enumerate(outputs) if x[0] == "o"
+    ]
+    gradients = [
+        f"{name(g.value)}._grad = {name(g.leaf if g.after else None)}" for g in routine.gradients
+    ]
     source = f"""
 def run(args, kwargs):
     try:
@@ -191,15 +200,15 @@ def run(args, kwargs):
     with {name(lock)}:
         if not ({" and ".join(is_loaded) or True}) and not {name(routine)}.acquire():
             return MISS
-        {copies}
+        {"; ".join(prepare)}
         try:
-            failed = {name(routine.step)}({name(routine.table_pointer)})
-        finally:
-            {f"{name(routine)}.set_gradients()" if routine.gradients else "pass"}
-        if failed:
-            {name(routine)}.raise_interruption()
-            return MISS
-        return {name.result(result, iter(routine.outputs))}
+            if {name(routine.step)}({name(routine.table_pointer)}):
+                return {name(routine)}.raise_interruption() or MISS
+            {"; ".join(gradients)}
+        except KeyboardInterrupt:
+            {name(routine)}.set_gradients()
+            raise
+        return {name.result(result, iter(outputs))}
 """
     exec(compile(source, "<jit>", "exec"), name.names)
     return name.names["run"]

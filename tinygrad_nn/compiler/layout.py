@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -35,6 +36,11 @@ def long_axes(shape: Shape) -> list[int]:
     return [axis for axis, extent in enumerate(shape) if extent > 1]
 
 
+def row_major(shape: Shape) -> Layout:
+    """That of a plain NumPy array."""
+    return Layout(tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
 @lru_cache(maxsize=4096)
 def padded_layout(shape: Shape, dtype: np.dtype[Any], minor: int | None, width: int) -> Layout:
     """Row-major but for `minor`, whose rows are whole, aligned vectors of up to `width` bytes."""
@@ -59,7 +65,7 @@ def aligned_bytes(count: int) -> Array:
 
 
 def array_in(
-    memory: Array, offset: int, shape: Shape, dtype: np.dtype[Any], layout: Layout
+    memory: Array, offset: Any, shape: Shape, dtype: np.dtype[Any], layout: Layout
 ) -> Array:
     strides = [stride * dtype.itemsize for stride in layout.strides]
     return np.ndarray(shape, dtype, memory, offset, strides)

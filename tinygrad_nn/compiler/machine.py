@@ -20,7 +20,9 @@ from .llvm import address_of, host
 from .lower import Column
 from .tracing import Gradient
 
-_STEP = ctypes.CFUNCTYPE(ctypes.c_int64)  # untyped arguments are quicker to pass
+# Untyped arguments are quicker to pass, and a brief step is not worth letting go of the GIL for.
+_STEP, _BRIEF_STEP = ctypes.CFUNCTYPE(ctypes.c_int64), ctypes.PYFUNCTYPE(ctypes.c_int64)
+_BRIEF_CYCLES = 100_000
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _NO_ARRAY = object()
 
@@ -111,17 +113,20 @@ class Routine:
         ]
         self._work = aligned_bytes(code.work_bytes)
         addresses = [column.ctypes.data for column in self.columns]
+        addresses += [0] * len(program.outputs)
         addresses += [buffer.address for buffer in buffers.values()]
         self.table = np.array([0] * FIRST_COLUMN + addresses, np.int64)
         self.table[WORK], self.table[CODE] = self._work.ctypes.data, code.address
-        self.step, self.table_pointer = _STEP(code.address), ctypes.c_void_p(self.table.ctypes.data)
+        self.step = (_BRIEF_STEP if code.cycles < _BRIEF_CYCLES else _STEP)(code.address)
+        self.table_pointer = ctypes.c_void_p(self.table.ctypes.data)
 
         given = {slot: self._array(region) for slot, region in code.given.items()}
         for slot in given.keys() & program.constants.keys():
             given[slot][...] = program.constants[slot]
         self.arguments = [given.get(slot) for slot in program.arguments]  # None if not used
-        self.outputs = list(map(self._array, code.outputs[: len(program.outputs)]))
-        if self.outputs:
+        regions = code.outputs[: len(program.outputs)]
+        self.outputs = [None if r.offset is None else self._array(r) for r in regions]
+        if self.outputs and self.outputs[0] is not None:
             self.table[LOSS] = self.outputs[0].ctypes.data
         self._gradients_after = [(g.value, g.leaf if g.after else None) for g in gradients]
         self.interruptions: list[BaseException] = []
@@ -140,12 +145,13 @@ class Routine:
         if not self.acquire():
             return None
         self.take(arguments)
+        outputs = [self.new_output(i) if x is None else x for i, x in enumerate(self.outputs)]
         try:
             failed = self.step(self.table_pointer)
         finally:  # so that Ctrl-C leaves the state of a whole run
             self.set_gradients()
         self.raise_interruption()
-        return None if failed else [output.copy() for output in self.outputs]
+        return None if failed else [x if x.base is None else x.copy() for x in outputs]
 
     def acquire(self) -> bool:
         """`load`, and keep the leaves that a run writes in their buffers from now on."""
@@ -153,6 +159,12 @@ class Routine:
             for leaf, buffer in self.written:
                 buffer.hold(leaf)
         return fits
+
+    def new_output(self, number: int) -> Array:
+        """An array for the next run to write a large output into."""
+        array = np.empty(*self.code.outputs[number][1:3])
+        self.table[FIRST_COLUMN + len(self.columns) + number] = array.ctypes.data
+        return array
 
     def set_gradients(self) -> None:
         for value, gradient in () if self.table[FAILED] else self._gradients_after:

@@ -143,6 +143,8 @@ def is_value(thing: Any) -> bool:
 
 def as_plain(value: Value, how: str) -> Any:
     """An array of the caller's own, or a stand-in for it while its numbers are being traced."""
-    if any(observer.follows(value) for observer in thread.context.observers):
+    if not (observers := thread.context.observers):
+        return np.array(peek(value))
+    if any(observer.follows(value) for observer in observers):
         return StandIn.of(value)
     return np.array(expose(value, how))

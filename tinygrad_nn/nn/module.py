@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..engine.arrays import FLOAT32, FLOAT64, Array, fitted, real_array
-from ..engine.chunks import in_chunks
+from ..engine.chunks import as_batch, in_chunks
 from ..engine.constants import TRANSIENT
 from ..engine.context import model_float_type, thread
 from ..engine.stand_in import as_plain
@@ -145,6 +145,8 @@ class Module:
         before = context.recording, context.evaluating
         context.recording, context.evaluating = False, True
         try:
+            if X.__class__ is np.ndarray and X.dtype is dtype and X.size < 1000:  # cut short
+                return _numbers(self(as_batch(X, dtype)))
             parts = X if isinstance(X, tuple) else (X,)
             if context.tracing and all(isinstance(part, Value) for part in parts):
                 batch = (
