@@ -409,3 +409,17 @@ def test_threads_lose_no_call_and_get_their_own_results():
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(1, 5)))
     assert (a.data == 2000).all()
+
+
+def test_a_number_that_is_looked_up_is_not_frozen():
+    milestones = {3: 0.5}
+    f = tg.jit(lambda x, t: x * milestones.get(t, 1) * (2 if t in {4} else 1))
+    assert [f(1.0, t) for t in range(6)] == [1, 1, 1, 0.5, 2, 1]
+
+
+def test_a_perceptron_follows_a_change_of_its_labels():
+    model, rows = nn.gate("and"), np.array([[0.0, 1], [1, 1]])
+    predict = tg.jit(model.predict)
+    assert predict(rows).tolist() == [0, 1]
+    tg.fit_perceptron(model, rows, [-1, 1])
+    assert (predict(rows).tolist(), predict.backend) == ([-1, 1], "native")

@@ -95,6 +95,9 @@ class StandIn(Value, Plain):
             raise TypeError("the step writes to a part of an array")
         self.write(np.broadcast_to(new, self.shape))
 
+    def __hash__(self) -> int:
+        return object.__hash__(self) if self.shape else hash(expose(self, "hash()").item())
+
     def fill(self, number: Any) -> None:
         self[...] = number
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..engine.arrays import Array, real_array
+from ..engine.context import thread
 from ..engine.random import numpy_generator
 from ..engine.storage import peek
 from ..engine.value import Value, as_value
@@ -47,6 +48,8 @@ class Perceptron(Module):
 
     def forward(self, x: Any) -> Value:
         fires = self.score(x).labeled("score").step()
+        if thread.context.tracing:  # compiled code must follow a change of the labels
+            return (fires + self.negative_label * (1 - fires)).labeled("output")
         # A branch, not arithmetic, so that the usual graph is the textbook's formula and no more.
         return (2 * fires - 1 if peek(self.negative_label) else fires).labeled("output")
 
