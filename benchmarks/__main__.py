@@ -15,6 +15,7 @@ from .measure import Bench
 
 _COMMANDS = {
     "training": "fit against the fastest peer on nine networks (the default)",
+    "networks": "fit against JAX and PyTorch on ten other architectures",
     "other": "hand-written loops, compilation, other layers, estimators, memory and more",
     "random": "random small networks, the worst ratio first",
     "growth": "ten times the work, and the automatic backend against the eager one",
@@ -29,10 +30,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--rows", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
         add("--peers", nargs="*", choices=tables.PEERS, help="with no names, time only our side")
         add("--seconds", type=float, default=0.5, help="of one warm run (default: %(default)s)")
-        repeats = 2 if name in ("random", "growth") else 3
+        repeats = 2 if name in ("networks", "random", "growth") else 3
         add("--repeats", type=int, default=repeats, help="the best counts (default: %(default)s)")
         add("--json", type=Path, metavar="FILE", help="save the results")
         add("--reuse", type=Path, metavar="FILE", help="take the peers' results from a saved run")
+        if name == "networks":
+            add("--scale", type=float, default=1, help="multiplies widths, lengths and batches")
         if name == "random":
             add("--seed", type=int, default=0)
             add("--count", type=int, default=20)
@@ -49,6 +52,8 @@ def _load(path: Path) -> Any:
 def _rows(args: argparse.Namespace) -> list[tables.Row]:
     if args.command == "random":
         rows = list(tables.random_nets(args.seed, args.count))
+    elif args.command == "networks":
+        rows = list(tables.architectures(args.scale))
     else:
         rows = list(getattr(tables, args.command)())
     for pattern in args.rows:
@@ -76,7 +81,11 @@ def _measure(args: argparse.Namespace) -> int:
             args.json.write_text(json.dumps(content, indent=1))
     if args.command == "random":
         verdicts.sort(key=lambda verdict: verdict["ratio"] or -math.inf)
-    print(report.markdown(verdicts, args.command in ("training", "random")), machine, sep="\n\n")
+    print(
+        report.markdown(verdicts, args.command in ("training", "networks", "random")),
+        machine,
+        sep="\n\n",
+    )
     return any(verdict["faults"] for verdict in verdicts)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import statistics
 from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
@@ -51,6 +52,8 @@ def _cell(result: Result | None, metric: str) -> str:
     if result is None or metric not in result:
         return ""
     note = f" ({result['note']})" if result["note"] and metric != "first" else ""
+    if metric == "first" and "again" in result:
+        note = f" (again: {_figure(result['again'], metric)})"
     return _figure(result[metric], metric) + "†" * ("reused" in result) + note
 
 
@@ -99,6 +102,10 @@ def markdown(verdicts: Sequence[Verdict], column_each: bool) -> str:
         if v["metric"] == "step":
             firsts.append([v["name"], *_cells(v, "first", peers if column_each else None)])
     parts = [_table(["Row", "Workload", "Ours", *columns, "Ratio", "Target", "Result"], rows)]
+    ratios = [v["ratio"] for v in verdicts if v["goal"] == "faster" and v["ratio"]]
+    if column_each and len(ratios) > 1:
+        mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
+        parts.append(f"Geometric mean {mean:.2f}×, median {median:.2f}×, least {min(ratios):.2f}×.")
     if firsts:
         parts.append("Microseconds are for one warm step. The first call, a short run, took:")
         parts.append(_table(["Row", "Ours", *columns], firsts))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .net import Net
+from .networks import Network, networks
 from .worker import Job
 
 PEERS = {
@@ -67,6 +68,16 @@ NETS = {name: net for name, (net, _) in TRAINING.items()}
 def training() -> Iterator[Row]:
     for name, (net, target) in TRAINING.items():
         yield _race(name, Job("ours.fit", net), PEERS, target, optional=_SLOW_PEERS)
+
+
+def _network_race(name: str, net: Network, target: float) -> Row:
+    peers = {"JAX": "jax_networks.fit", "PyTorch": "torch_networks.fit"}
+    return _race(name, Job("ours_networks.native", net, marginal=True), peers, target)
+
+
+def architectures(scale: float) -> Iterator[Row]:
+    for name, net in networks(scale).items():
+        yield _network_race(name, net, 1.4)
 
 
 def other() -> Iterator[Row]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .contenders import Outcome, Rehearsed, Run
 from .net import Net
+from .networks import Network
 
 Result = dict[str, Any]
 
@@ -24,14 +25,16 @@ class Job:
     net: Net
     epochs: int | None = None  # None: a short check, then as many as fill the time
     cold: bool = False  # only the first call counts, so each repeat needs a new process
+    marginal: bool = False  # a step's time is what a long run takes beyond a short one
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(asdict(self) | {"type": type(self.net).__name__})
 
     @classmethod
     def from_json(cls, text: str) -> Job:
         fields = json.loads(text)
-        net = Net(**fields["net"] | {"sizes": tuple(fields["net"]["sizes"])})
+        make = {"Net": Net, "Network": Network}[fields.pop("type")]
+        net = make(**fields["net"] | {"sizes": tuple(fields["net"]["sizes"])})
         return cls(**fields | {"net": net})
 
 
@@ -42,13 +45,28 @@ def _fill(run: Run, epochs: int, seconds: float) -> tuple[int, Outcome]:
     return epochs, outcome
 
 
+def _marginal(run: Run, short: int, seconds: float, repeats: int) -> tuple[int, Outcome, float]:
+    """How many epochs were added to a `short` run, what they took, and what the short run took."""
+    base, more = run(short).seconds, short
+    seconds = max(seconds, base)  # or the difference would be lost in the noise
+    while (added := (outcome := run(short + more)).seconds - base) < 0.7 * seconds:
+        more = math.ceil(more * seconds / max(added, base / 10))
+    for _ in range(repeats - 1):
+        base = min(base, run(short).seconds)
+        outcome = min(outcome, run(short + more), key=lambda outcome: outcome.seconds)
+    return more, outcome._replace(seconds=outcome.seconds - base), base
+
+
 def _time(job: Job, way: Run | Rehearsed, seconds: float, repeats: int) -> Result:
     rehearse, run = way if isinstance(way, Rehearsed) else (way, way)
     steps = len(job.net.batches)
     epochs = job.epochs or math.ceil(job.net.check_steps / steps)
-    first = rehearse(epochs)
+    first, again = rehearse(epochs), {}
     if job.cold:
         outcomes = [first]
+    elif job.marginal:
+        epochs, outcome, again["again"] = _marginal(run, epochs, seconds, repeats)
+        outcomes = [outcome]
     elif job.epochs:
         outcomes = [run(epochs) for _ in range(repeats)]
     else:
@@ -65,6 +83,7 @@ def _time(job: Job, way: Run | Rehearsed, seconds: float, repeats: int) -> Resul
         "loss": first.loss,
         "epochs": epochs,
         "note": best.note,
+        **again,
     }
 
 

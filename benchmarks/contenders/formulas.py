@@ -68,7 +68,7 @@ def update(net: Net, xp: Any, weight: Any, grad: Any, kept: Any, step: Any) -> t
     return weight - net.lr * grad, kept
 
 
-def start_state(net: Net) -> tuple[list[Any], list[Any]]:
+def start_state(net: Net, weights: list[Any] | None = None) -> tuple[list[Any], list[Any]]:
     """The starting weights, and what the optimizer keeps for each."""
-    weights = net.weights()
+    weights = weights or net.weights()
     return weights, [[np.zeros_like(w) for _ in range(SLOTS[net.optimizer])] for w in weights]

@@ -68,7 +68,7 @@ def _build(net: Net) -> nn.Module:
     return model
 
 
-def _optimizer(net: Net, model: nn.Module) -> optim.Optimizer:
+def make_optimizer(net: Net, model: nn.Module) -> optim.Optimizer:
     rules: dict[str, Callable[..., optim.Optimizer]] = {
         "sgd": optim.SGD,
         "momentum": partial(optim.SGD, momentum=MOMENTUM),
@@ -90,7 +90,7 @@ def _fitting(net: Net, extras: bool = False) -> _OnBackend:
         model, held = _build(net), round(net.rows * _HELD_OUT)
         options: dict[str, Any] = {
             "loss": getattr(nn, net.loss),
-            "optimizer": _optimizer(net, model),
+            "optimizer": make_optimizer(net, model),
             "batch_size": net.batch,
             "shuffle": extras,
             "backend": backend,
@@ -145,7 +145,7 @@ def loop(net: Net) -> Runs:
     batches, loss = [(X[rows], y[rows]) for rows in net.batches], getattr(nn, net.loss)
 
     def run(epochs: int) -> Outcome:
-        optimizer = _optimizer(net, model := _build(net))
+        optimizer = make_optimizer(net, model := _build(net))
         with Stopwatch() as watch:
             for x, target in batches * epochs:
                 optimizer.zero_grad()

@@ -57,7 +57,7 @@ def _restart(net: Net, model: nn.Module) -> list[nn.Parameter]:
     return parameters
 
 
-def _optimizer(net: Net, parameters: list[nn.Parameter]) -> optim.Optimizer:
+def make_optimizer(net: Net, parameters: list[nn.Parameter]) -> optim.Optimizer:
     if net.optimizer == "rmsprop":
         return optim.RMSprop(parameters, net.lr)
     if net.optimizer == "adam":
@@ -73,7 +73,7 @@ _LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _each_thread_count() -> Iterator[str]:
+def each_thread_count() -> Iterator[str]:
     for threads in sorted({1, torch.get_num_threads()}, reverse=True):
         torch.set_num_threads(threads)
         yield f"{threads} thread{'s' * (threads > 1)}"
@@ -86,7 +86,7 @@ def fit(net: Net, wrap: Callable[[Any], Any] = lambda function: function) -> Run
     batch_loss = wrap(lambda x, target: loss(model(x), target))
 
     def run(epochs: int) -> Outcome:
-        optimizer = _optimizer(net, _restart(net, model.train()))
+        optimizer = make_optimizer(net, _restart(net, model.train()))
         with Stopwatch() as watch:
             for x, target in batches * epochs:
                 optimizer.zero_grad()
@@ -94,7 +94,7 @@ def fit(net: Net, wrap: Callable[[Any], Any] = lambda function: function) -> Run
                 optimizer.step()
         return Outcome(watch.seconds, loss(model.eval()(X), y).item(), note)
 
-    for note in _each_thread_count():  # noqa: B007 (`run` reads it)
+    for note in each_thread_count():  # noqa: B007 (`run` reads it)
         yield run
 
 
@@ -112,5 +112,5 @@ def predict(net: Net) -> Runs:
                 output = model(X)
         return Outcome(watch.seconds, output.mean().item(), note)
 
-    for note in _each_thread_count():  # noqa: B007
+    for note in each_thread_count():  # noqa: B007
         yield run
