@@ -13,8 +13,8 @@ from random_graphs import graphs
 from random_models import assert_backends_agree
 
 import tinygrad_nn as tg
-from tinygrad_nn import nn
-from tinygrad_nn.compiler import team
+from tinygrad_nn import nn, optim
+from tinygrad_nn.compiler import assemble, team
 
 FLOATS = [np.float64, np.float32]
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 64, 67, 100, 130, 257]
@@ -85,9 +85,14 @@ def whole_range(dtype):
     anything = rng.integers(0, 256, 40_000 * info.bits // 8, np.uint8).view(dtype)
     edges = np.log([info.max, info.tiny, info.smallest_subnormal]).astype(float)
     special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal]
-    dense = [rng.normal(centre, spread, 20_000) for centre, spread in ((0, 1), (0, 30), (1, 0.2))]
+    dense = [
+        rng.normal(centre, spread, 20_000)
+        for centre, spread in ((0, 1), (0, 30), (1, 0.2), (0, 3e4))
+    ]
     near_edges = rng.normal(edges, 1, (3000, 3)).ravel()
-    rest = np.concatenate([special, *dense, near_edges]).astype(dtype)
+    rest = np.concatenate([special, *dense, near_edges, np.arange(20_000) * np.pi / 2]).astype(
+        dtype
+    )
     return np.concatenate([anything[~np.isnan(anything)], rest])
 
 
@@ -192,3 +197,25 @@ def test_threaded_training_survives_fork():
 def test_thread_limits_are_respected(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert team.usable_cores() == 1
+
+
+@pytest.mark.parametrize("lookups", [1, 3])
+def test_sgd_writes_only_the_rows_that_were_looked_up(lookups):
+    class Words(nn.Module):
+        def __init__(self):
+            self.table, self.head = nn.Embedding(5000, 7, seed=0), nn.Linear(7, 1, seed=1)
+
+        def forward(self, x):
+            return self.head(sum(self.table(x[:, i]) * (i + 1) for i in range(lookups)))
+
+    def train(backend):
+        model, words = Words(), np.random.default_rng(0).integers(20, size=(70, 3)) * 250
+        optimizer = optim.SGD(model.parameters(), 0.01)
+        tg.fit(
+            model, words, words[:, 0] / 5000, optimizer=optimizer, seed=0, epochs=3, backend=backend
+        )
+        return model.table.weight.data
+
+    assemble._cache.clear()
+    np.testing.assert_allclose(train("native"), train("eager"), 1e-11)
+    assert max(code.work_bytes for code in assemble._cache.values()) < 5000 * 7 * 8 / 4

@@ -21,7 +21,7 @@ from ..engine.arrays import INT
 from ..engine.axes import Shape
 from ..engine.program import Program
 from .arrange import Arrangement
-from .fuse import Kernel, fuse
+from .fuse import Kernel, from_memory, fuse
 from .graph import Expression
 from .ir import Builder, Module
 from .layout import LINE, Layout, full_width, padded_layout, row_major
@@ -107,6 +107,8 @@ class _Assembler:
         lowered = lower(program, columns, exact)
         self._outputs = lowered.outputs
         self._kernels, in_place = schedule(fuse(lowered), lowered.updates)
+        self._kernels += map(from_memory, lowered.increments)
+        in_place |= lowered.increments
         self._large_outputs = {
             node: FIRST_COLUMN + len(columns) + number
             for number, node in enumerate(lowered.outputs[: len(program.outputs)])
@@ -248,7 +250,8 @@ class _Assembler:
         layouts = tuple(
             transposed.get(i) or self._arrangement.layout(a.node) for i, a in enumerate(accesses)
         )
-        if kernel.root.kind in ("place", "scatter") and kernel.root.name == "add":
+        adds = kernel.root.kind in ("place", "scatter") and kernel.root.name == "add"
+        if adds and kernel.part == 0 and self._arrangement.home(kernel.root) is kernel.root:
             size = self._arrangement.layout(kernel.root).elements * kernel.root.dtype.itemsize
             zeros = ("ptr", self._pointer(step, kernel.root)), ("i8", "0"), ("i64", str(size))
             step.do(step.call("void", "llvm.memset.p0.i64", *zeros, ("i1", "false")))

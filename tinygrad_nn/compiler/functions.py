@@ -8,15 +8,20 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ir import Vec
+from ..engine.arrays import FLOAT64, INT
+from .ir import Builder, Vec
 from .llvm import is_old
+from .memory import Address
 
 # ln 2 as a short head, whose multiples by an exponent are exact, and the remainder.
 _LN2 = {4: (0.693359375, -2.1219444005469057e-4), 8: (0.6931471803691238, 1.9082149292705877e-10)}
+# π/2 likewise, in three parts.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 
 
 class _Format(NamedTuple):
@@ -25,11 +30,12 @@ class _Format(NamedTuple):
     bias: int
     exp_terms: int
     log_terms: int
+    wave_terms: int
 
 
 _FORMATS = {
-    4: _Format(np.dtype(np.int32), 23, 127, 6, 4),
-    8: _Format(np.dtype(np.int64), 52, 1023, 12, 10),
+    4: _Format(np.dtype(np.int32), 23, 127, 6, 4, 5),
+    8: _Format(np.dtype(np.int64), 52, 1023, 12, 10, 8),
 }
 
 
@@ -111,6 +117,36 @@ def _log1p(x: Vec) -> Vec:
     return _log(rounded) + lost.compare("==", lost).choose(lost, 0)
 
 
+def _wave(name: str, x: Vec) -> Vec:
+    """sin or cos: x = k · π/2 + r, with |r| ≤ π/4, and then the series of sin r or of cos r."""
+    wide, rounder = x.astype(FLOAT64), 1.5 * 2.0**52
+    shifted = wide * (2 / math.pi) + rounder
+    for part in _HALF_PI:
+        wide = (shifted - rounder) * -part + wide
+    r, terms = wide.astype(x.dtype), range(1, _FORMATS[x.dtype.itemsize].wave_terms + 1)
+    sine = (
+        r * (r * r) * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]) + r
+    )
+    cosine = r * r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n) for n in terms]) + 1
+    quarter = shifted.convert("bitcast", INT).astype(_FORMATS[x.dtype.itemsize].bits) + (
+        name == "cos"
+    )
+    wave = ((quarter & 1) > 0).choose(cosine, sine)
+
+    # Where k is too large for that, libm takes over.
+    def by_libm(builder: Builder, arrays: list[str]) -> None:
+        place = Address(builder, arrays[0], x.dtype, [])
+        place.store(place.load(x.width).intrinsic(name))
+
+    builder = x.builder
+    place = Address(builder, stack := builder.allocate(x.type, 1), x.dtype, [])
+    place.store(((quarter & 2) > 0).choose(-wave, wave))
+    with builder.when((x.intrinsic("fabs") > 1e5).any()):
+        place.store(x)
+        builder.invoke(builder.module.function(["ptr"], by_libm), [("ptr", stack)])
+    return place.load(x.width)
+
+
 def _sign(x: Vec) -> Vec:
     return (x > 0).choose(1, (x < 0).choose(-1, x))
 
@@ -171,7 +207,8 @@ FUNCTIONS = {
     "log1p": Function(_log1p, "f", 22, 46),
     "power": _libm("pow"),
     "arctan": _libm("atan"),
-    **{name: _libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    **{name: _libm(name) for name in ("tan", "sinh", "cosh")},
+    **{name: Function(partial(_wave, name), "f", 22, 50) for name in ("sin", "cos")},
 }
 
 

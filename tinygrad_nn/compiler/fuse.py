@@ -147,6 +147,13 @@ def fuse(lowered: Lowered) -> list[Kernel]:
     return kernels
 
 
+def from_memory(scatter: Expression) -> Kernel:
+    """The kernel of a scatter whose values and indices have been computed."""
+    shape, views = scatter.inputs[0].shape, {x for x in scatter.inputs if x.kind == "view"}
+    _Writer(kernel := Kernel(scatter, 0, shape, members=views, extents=list(shape))).write(set())
+    return kernel
+
+
 def _often_idle(lowered: Lowered) -> set[Expression]:
     """Updates that add a multiple of a scalar `where`, as a hinge loss's do on one sample."""
     gated: set[Expression] = set()

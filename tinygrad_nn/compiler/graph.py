@@ -102,8 +102,16 @@ class Graph:
         shape = inputs[0].shape
         if any(node.shape != shape for node in inputs):
             shape = np.broadcast_shapes(*(node.shape for node in inputs))
+        if name == "add" and all(
+            (x.kind, x.name, x.shape) == ("place", "add", shape) for x in inputs
+        ):
+            return self._joined_places(*inputs)
         spread = [self.broadcast(node, shape) for node in inputs]
         return self.node("map", name, spread, shape, dtype, detail)
+
+    def _joined_places(self, a: Expression, b: Expression) -> Expression:
+        """The sum of two, as when an array is cut in slices and each sends back a gradient."""
+        return self.node("place", "add", a.inputs + b.inputs, a.shape, a.dtype, a.detail + b.detail)
 
     def cast(self, node: Expression, dtype: np.dtype[Any]) -> Expression:
         return node if node.dtype == dtype else self.map("cast", [node], dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..engine.program import Instruction, Program
 from ..engine.symbols import Symbol, UnsupportedError, spelled_out
 from .graph import Expression, Graph, identity
 from .language import GraphLanguage
+from .sparse import increments
 
 # The roles of the graph's inputs. An input's `detail` is its slot, or a column's number.
 LEAF, GIVEN, COLUMN, ROWS, EMPTY = "<leaf>", "<given>", "<column>", "<rows>", "<empty>"
@@ -31,8 +33,9 @@ class Column(NamedTuple):
 
 class Lowered(NamedTuple):
     graph: Graph
-    outputs: list[Expression]  # the program's, and then any checks that nothing else needs
+    outputs: list[Expression]  # the program's, and then any that only checks and increments need
     updates: dict[Expression, Expression]  # new contents -> leaf
+    increments: dict[Expression, Expression]  # a scatter, of outputs alone -> the leaf to add it to
 
 
 def lower(program: Program, columns: Sequence[Column], exact: bool) -> Lowered:
@@ -59,13 +62,18 @@ def lower(program: Program, columns: Sequence[Column], exact: bool) -> Lowered:
     # Copies, so that each output is computed by the step and belongs to it alone.
     # An update may live in its leaf, where NumPy, which sees only the workspace, would miss it.
     updates: dict[Expression, Expression] = {}
+    sparse: list[tuple[Expression, Expression]] = []
     handed_out = {x for node in graph.nodes if node.kind == "call" for x in node.inputs}
     for leaf, slot in program.assignments.items():
-        if (new := nodes[slot]).size:
+        if scatters := increments(graph, new := nodes[slot], nodes[leaf]):
+            sparse += [(replace(scatter), nodes[leaf]) for scatter in scatters]
+        elif new.size:
             own = new.kind in ("map", "reduce") and new not in updates and new not in handed_out
             updates[new if own else graph.copy(new, leaf)] = nodes[leaf]
     outputs = [nodes[slot] for slot in [*program.outputs, *checks]]
-    return Lowered(graph, [graph.copy(x, "output") if x.size else x for x in outputs], updates)
+    outputs = [graph.copy(x, "output") if x.size else x for x in outputs]
+    outputs += [x.inputs[0] if x.kind == "view" else x for s, _ in sparse for x in s.inputs]
+    return Lowered(graph, outputs, updates, dict(sparse))
 
 
 class _Lowering:

@@ -34,7 +34,7 @@ def _step(x: Any) -> Any:
 
 
 @cache
-def _tail_polynomial() -> list[float]:
+def _tail_polynomial(degree: int) -> list[float]:
     """erfc(z) exp(z²) / t as a polynomial in 2t - 1, for t = 3 / (3 + z). NumPy has no erf."""
 
     def scaled_tail(u: float) -> float:
@@ -43,7 +43,7 @@ def _tail_polynomial() -> list[float]:
         return math.erfc(z) * math.exp(z * z) / t
 
     nodes = np.polynomial.chebyshev.chebpts1(400) * 0.895 + 0.105  # z from 0 to 25.6
-    fitted = np.polynomial.Chebyshev.fit(nodes, [scaled_tail(u) for u in nodes], 22)
+    fitted = np.polynomial.Chebyshev.fit(nodes, [scaled_tail(u) for u in nodes], degree)
     return [float(c) for c in fitted.convert(kind=np.polynomial.Polynomial).coef[::-1]]
 
 
@@ -51,7 +51,7 @@ def _normal_cdf(x: Any) -> Any:
     z = np.minimum(np.abs(x), 40.0) * math.sqrt(0.5)
     t = 3 / (3 + z)
     u = 2 * t - 1
-    series, *coefficients = _tail_polynomial()
+    series, *coefficients = _tail_polynomial(10 if x.dtype == np.float32 else 22)
     for coefficient in coefficients:
         series = series * u + coefficient
     tail = 0.5 * t * series * np.exp(-z * z)
