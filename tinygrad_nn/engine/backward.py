@@ -38,11 +38,12 @@ def backpropagate(
     `seed` is the gradient of `root` itself. If it is an array, so are the gradients. If it is a
     Value, the same rules run on Values, and record a graph that can be differentiated again.
     """
+    # Oldest first is a topological order, since a node is made after its inputs.
     order = sorted(within, key=_by_serial) if within else ancestors([root], tracked_only=True)
     on_values = isinstance(seed, Node)
+    # Skip `intercept`, `guarded` and `picks` on a first reading: most graphs do without them.
     for observer in thread.context.observers:
         intercept = intercept or observer.propagated
-    # Two refinements that most graphs do without. Skip them on a first reading.
     special = [node for node in order if node.op and (node.op.selects or node.op.singular)]
     guarded = guarded_nodes(order) if special else None
     picks = merged_picks(special) if special and intercept is None else None
@@ -55,7 +56,7 @@ def backpropagate(
             continue
         rules, params, saved = node.op.rules, node.params, node._saved
         arguments = (g, node, *_inputs_as_saved(node)) if on_values else (g, node._array, *saved)
-        if callable(rules):
+        if callable(rules):  # one rule gives all the shares, as for `stack`
             rules, arguments, params = _one_rule_each(rules(*arguments, **params)), (), NO_PARAMS
         for position, rule in enumerate(rules):
             source, like = node.inputs[position], saved[position]

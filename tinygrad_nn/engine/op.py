@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -64,6 +64,7 @@ def define(name: str, family: Family, forward: Any, rules: Any = (), **traits: A
     return BUILT_IN[name]
 
 
+# ∂(a + b)/∂a = 1 and ∂(a · b)/∂a = b; likewise for b.
 _SUM_RULES = (lambda g, out, a, b: g, lambda g, out, a, b: g)
 _PRODUCT_RULES = (lambda g, out, a, b: g * b, lambda g, out, a, b: g * a)
 ADD = define("add", "elementwise", operator.add, _SUM_RULES, symbol="+", passes_masks=True)
@@ -80,10 +81,10 @@ class Node:
     label: str | None
     scope: Any  # the module call that made it
     _array: Any  # never written to, so graphs share it; None while `_holder` has the numbers
-    _holder: Any  # see `storage.py`
+    _holder: Any  # usually None; `.data` or compiled code may borrow the numbers (`storage.py`)
     _saved: Sequence[Any]  # the arrays that the inputs held in the forward pass
     _tracked: bool  # whether a gradient should reach it
-    _followed: bool  # see `constants.py`
+    _followed: bool  # whether pictures show it although it is untracked (`constants.py`)
     _grad: Any  # None, an array, or a node that holds one
 
     __slots__ = (
@@ -120,12 +121,15 @@ class Node:
         return self._array if holder is None else holder.array
 
     def _apply(self, op: Op, /, *operands: Any, **params: Any) -> Self:
-        """The node for `op(*operands)`. `Value` provides this, and the next two."""
+        """The node for `op(*operands)`. `Value` provides this, and all that follows."""
         raise NotImplementedError
 
     def _apply_to_two(self, op: Op, a: Any, b: Any) -> Self:
+        """The same as `_apply(op, a, b)`, but quicker."""
         raise NotImplementedError
 
     def _lift(self, data: Any, dtype: np.dtype[Any] | None = None) -> Self:
         """`data` itself if it is a node; otherwise a constant, its numbers cast to `dtype`."""
         raise NotImplementedError
+
+    _constant: ClassVar[Callable[..., Any]]  # makes an untracked leaf around an array

@@ -55,6 +55,9 @@ class StandIn(Value, Plain):
         value = _copy_of(self, object.__new__(Value))
         return value if dtype is None or self.dtype.kind == "b" else value.astype(dtype)
 
+    def _apply_to_two(self, op: Op, a: Any, b: Any) -> Any:
+        return self._apply_to_mixed(op, (a, b), NO_PARAMS)
+
     def _apply_to_mixed(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         stand_ins = [x for x in operands if isinstance(x, StandIn)]
         if len(stand_ins) < sum(isinstance(x, Value) for x in operands):

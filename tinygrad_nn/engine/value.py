@@ -1,4 +1,11 @@
-"""Value: numbers that remember how they were computed."""
+"""Value: numbers that remember how they were computed.
+
+`_apply` is the forward pass of one operation, and `_record` adds its result to the graph. Unlike
+micrograd's, a node keeps no `_backward` closure: its `op` has the derivative rules.
+
+An *observer* is a tool that watches a computation, such as the compiler's tracer. Ordinarily there
+is none, so skip those lines on a first reading.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +15,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import FLOAT64, fitted, held_type, real_array, snapshot
+from .arrays import FLOAT64, held_type, real_array, snapshot
 from .backward import gradients_of
-from .constants import TRANSIENT, Plain, float_type_of, is_followed, keeps_history, promoted
-from .context import model_float_type, thread
-from .conversions import Conversions
-from .gradients import add_gradients, get_gradient, set_gradient
+from .constants import TRANSIENT, Plain, is_followed, keeps_history
+from .context import thread
+from .gradients import add_gradients
 from .op import NO_PARAMS, Op, next_serial
-from .storage import is_lent, numbers_of, overwrite, peek
+from .operands import Operands
+from .storage import peek
 
 
-class Value(Conversions):
+class Value(Operands):
     """A scalar or an array, and a node of the graph that computed it.
 
-    Its other operators and methods (`-`, `.sum()`, `.tanh()`, ...) are inherited from `ops/`.
+    It inherits `.data` and `.grad` from `access.py`, and `-`, `.sum()` and the rest from `ops/`.
     """
 
     __slots__ = ()
@@ -47,7 +54,7 @@ class Value(Conversions):
     def _apply(self, op: Op, /, *operands: Any, **params: Any) -> Self:
         """The forward pass of one operation: compute with NumPy, and record a node."""
         arrays, tracked = [], False
-        for operand in operands:
+        for operand in operands:  # anything but a Value of floats is converted first
             if operand.__class__ is not Value or (array := operand._array) is None:
                 return self._apply_to_mixed(op, operands, params)
             if operand._tracked:
@@ -75,7 +82,7 @@ class Value(Conversions):
             node.serial = next_serial()
             node._tracked = tracked and op.rules != ()
             node._grad = node._holder = node.label = None
-            if not tracked:
+            if not tracked:  # it is kept only for pictures and equations
                 node._followed = op.rules != () and any(map(is_followed, inputs))
         else:  # no gradient will come this way, so the graph need not hold on to the inputs
             node = constant(out)
@@ -100,108 +107,10 @@ class Value(Conversions):
             raise ValueError(
                 f"backward() of a result of shape {self.shape} needs grad=; or .sum() it first"
             )
-        add_gradients(self, gradients_of(self, grad))
-
-    @property
-    def grad(self) -> Any:
-        """The gradient that backward passes have added up; zeros before the first."""
-        if get_gradient(self) is None:
-            if not self.shape:
-                return self.dtype.type(0)
-            set_gradient(self, np.zeros(self.shape, self.dtype))
-        if not isinstance(self._grad, Value):
-            self._grad = constant(self._grad)
-        return numbers_of(self._grad, ".grad", owner=self)
-
-    @grad.setter
-    def grad(self, grad: Any) -> None:
-        if grad is None or (isinstance(grad, int | float | np.number) and grad == 0):
-            set_gradient(self, None)
-        elif not (isinstance(self._grad, Value) and is_lent(self._grad, grad)):
-            set_gradient(self, self._like(grad, "the gradient").detach())
-
-    @property
-    def data(self) -> Any:
-        """The numbers: writable for a leaf, read-only for a result, a snapshot for a scalar."""
-        return numbers_of(self, ".data")
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        if not is_lent(self, data):  # `-=` has written to a lent array already
-            self.assign(data)
-
-    def assign(self, data: Any) -> None:
-        """Give a leaf new numbers."""
-        if self.op is not None:
-            raise ValueError(f"only a leaf can be changed; this Value is the result of {self.op}")
-        source = self._like(data, "the new data")
-        for observer in thread.context.observers:
-            observer.assigning(self, source)
-        overwrite(self, peek(source))
-
-    @property
-    def requires_grad(self) -> bool:
-        return self._tracked
-
-    @requires_grad.setter
-    def requires_grad(self, tracked: bool) -> None:
-        if tracked and self.dtype.kind != "f":
-            raise TypeError(f"only floats have gradients; {self.dtype} needs requires_grad=False")
-        self._tracked = bool(tracked)
-
-    def labeled(self, label: str) -> Self:
-        self.label = label
-        return self
-
-    def _like(self, data: Any, what: str) -> Value:
-        """`data` as a Value of this one's type; an error unless it has this one's shape."""
-        if not isinstance(data, Value):
-            return constant(snapshot(fitted(data, self, what), self.dtype))
-        if data.shape != self.shape:
-            raise ValueError(f"{what} has shape {data.shape}; expected {self.shape}")
-        return as_value(data).astype(self.dtype)
+        add_gradients(self, gradients_of(self, grad))  # node.grad += gradient, for each node
 
     def _lift(self, data: Any, dtype: np.dtype[Any] | None = None) -> Self:
         return as_value(data, dtype)  # type: ignore[return-value]
-
-    def _apply_to_two(self, op: Op, a: Any, b: Any) -> Self:
-        """`_apply`, cut short for floats: small networks spend their time in calls like this."""
-        if (
-            a.__class__ is Value
-            and (x := a._array) is not None
-            and (a._tracked or x.dtype.kind == "f")
-        ):
-            if b.__class__ is float:
-                b = constant(x.dtype.type(b))
-            if (
-                b.__class__ is Value
-                and (y := b._array) is not None
-                and (b._tracked or y.dtype.kind == "f")
-            ):
-                tracked = a._tracked or b._tracked
-                return self._record(op, (a, b), (x, y), NO_PARAMS, op.forward(x, y), tracked)
-        return self._apply_to_mixed(op, (a, b), NO_PARAMS)
-
-    def _apply_to_mixed(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Self:
-        """`_apply` in general, where an operand may be a number, an array or of integers."""
-        float_type, observers = float_type_of(operands), thread.context.observers
-        inputs = promoted(self, op, operands, float_type)
-        tracked = True in [node._tracked for node in inputs]
-        if observers and (pending := observers[-1].defer(op, inputs, params)) is not None:
-            saved = [
-                source._holder if source._array is None else source._array for source in inputs
-            ]
-            node = self._record(op, inputs, saved, params, pending.array, tracked)
-            pending.hold(node)
-        else:
-            arrays = [peek(source) for source in inputs]
-            out = op.forward(*arrays, **params)
-            if not tracked:  # NumPy answers some integer and boolean inputs in narrow types
-                out = out.astype(held_type(out.dtype), copy=False)
-            node = self._record(op, inputs, arrays, params, out, tracked)
-        if float_type is None and node.dtype == FLOAT64 and op.rules and "dtype" not in params:
-            return node.astype(model_float_type())  # floats from no floats, as in `pixels / 255`
-        return node
 
 
 _new = object.__new__
@@ -215,6 +124,9 @@ def constant(array: Any, leaf: Value | None = None) -> Value:
     leaf.inputs = leaf._saved = ()
     leaf.params, leaf.serial = NO_PARAMS, next_serial()
     return leaf
+
+
+Value._constant = staticmethod(constant)
 
 
 def as_value(data: Any, dtype: np.dtype[Any] | None = None) -> Value:
