@@ -113,6 +113,7 @@ if _TYPE_CHECKING:
     from . import sklearn as sklearn
     from . import textbook as textbook
     from .compiler.jit import jit as jit
+    from .compiler.vmap import vmap as vmap
     from .engine.anomaly import detect_anomaly as detect_anomaly
     from .engine.functional import grad as grad
     from .engine.functional import hessian as hessian
@@ -126,7 +127,6 @@ if _TYPE_CHECKING:
     from .engine.random import randint as randint
     from .engine.random import randn as randn
     from .engine.random import seed as seed
-    from .engine.vmap import vmap as vmap
     from .explain import plot as plot
     from .explain.compare import compare as compare
     from .explain.compare import gradcheck as gradcheck
@@ -152,7 +152,7 @@ else:
     _MODULES["plot"] = ".explain.plot"
     _CONTENTS = {
         ".compiler.jit": "jit",
-        ".engine.vmap": "vmap",
+        ".compiler.vmap": "vmap",
         ".nn.functional": "functional_call",
         ".engine.anomaly": "detect_anomaly",
         ".engine.functional": "grad hessian jacobian jvp value_and_grad",

@@ -331,7 +331,7 @@ def counting(seen):
         (lambda: lambda x: x[x > 0], "test_jit.py"),
         (lambda: lambda x: np.multiply(x, 2, out=x), "argument"),
         (lambda: lambda x: x.__setitem__(x > 2.2, 0) or x, "argument"),
-        (lambda: lambda x: x + isinstance(x, np.ndarray), "different numbers"),
+        (lambda: lambda x: x + (type(x) is np.ndarray), "different numbers"),
     ],
 )
 def test_what_cannot_be_compiled_runs_as_it_is(make, reason):

@@ -183,3 +183,15 @@ def test_functional_call_refuses_what_it_cannot_replace():
     ]:
         with pytest.raises(ValueError, match=words):
             tg.functional_call(model, parameters, np.ones(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.jit])
+def test_draws_from_numpy_are_those_of_a_loop(wrap):
+    def draws(mapping):
+        np.random.seed(0)
+        rng, x = np.random.default_rng(1), np.zeros((4, 2))
+        functions = lambda x: x + np.random.randn(2), lambda x: x + rng.random()
+        return [mapping(f)(x) for f in functions]
+
+    looped = draws(lambda f: lambda x: np.stack(list(map(f, x))))
+    np.testing.assert_array_equal(draws(lambda f: wrap(tg.vmap(f))), looped)

@@ -255,3 +255,9 @@ def test_accuracy():
     assert tg.accuracy(column, [True, False, True, False], threshold=0.3) == 0.75
     scores = [[1, 5, 2], [3, 0, 1]]
     assert tg.accuracy(scores, [1, 2]) == tg.accuracy(scores, np.eye(3)[[1, 2]]) == 0.5
+
+
+def test_predict_keeps_a_dict_of_outputs():
+    model = nn.Sequential(nn.Linear(2, 1, seed=0), lambda h: {"mean": h, "twice": 2 * h})
+    found = model.predict(np.ones((3, 2)))
+    np.testing.assert_array_equal(found["twice"], 2 * model(np.ones((3, 2)))["mean"].data)

@@ -8,7 +8,7 @@ names of attributes.
 from __future__ import annotations
 
 import keyword
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import getitem
 from typing import Any
 
@@ -19,9 +19,11 @@ from ..engine.context import thread
 from ..engine.nests import children, is_branch, leaves, map_nest, with_children
 from ..engine.objects import ATOMS
 from ..engine.stand_in import StandIn
-from ..engine.storage import lock, peek
+from ..engine.storage import held_loan, lock, peek
 from ..engine.value import Value, constant
 from . import guards
+from .assemble import FAILED
+from .carry import Carry, writer
 from .guards import Guard
 from .machine import Routine
 from .watch import Watch
@@ -52,7 +54,7 @@ class Call:
         self.form = repr(map_nest(_form, (args, kwargs)))
 
     def stand_ins(self) -> list[Value]:
-        return list(map(_stand_in, self.traced))
+        return list(map(stand_in_for, self.traced))
 
     def with_stand_ins(self, fn: Callable[..., Any], stand_ins: list[Value]) -> Any:
         supply = iter(stand_ins)
@@ -70,14 +72,16 @@ def _form(x: Any) -> Any:
     return x if type(x) in ATOMS else id(x)
 
 
-def _stand_in(x: Any) -> Value:
+def stand_in_for(x: Any) -> Value:
     array = np.asarray(peek(x))
     value = constant(array.astype(held_type(array.dtype))[()])
     if isinstance(x, Value):
         return value
     is_scalar = not isinstance(x, np.ndarray)
     is_number = type(x) in (int, float)
-    return StandIn.of(value, is_number=is_number, may_branch=is_scalar, on_write=None)
+    return StandIn.of(
+        value, is_number=is_number, may_branch=is_scalar, on_write=None, dtype=array.dtype
+    )
 
 
 class _Source:
@@ -109,11 +113,19 @@ class _Source:
         if read is guards.array_bytes:
             shape, content = map(self, expected)
             return f"{self(holder)}.tobytes() == {content} and {self(holder)}.shape == {shape}"
+        return self.equals(self.variable(guard), expected)
+
+    def variable(self, guard: Guard) -> str:
+        read, holder, key, *_ = guard
         if read is getattr and key.isidentifier() and key.isascii() and not keyword.iskeyword(key):
-            return self.equals(f"{self(holder)}.{key}", expected)
+            return f"{self(holder)}.{key}"
         if read is getitem:
-            return self.equals(f"{self(holder)}[{self(key)}]", expected)
-        return self.equals(f"{self(read)}({self(holder)}, {self(key)})", expected)
+            return f"{self(holder)}[{self(key)}]"
+        return f"{self(read)}({self(holder)}, {self(key)})"
+
+    def store(self, variable: Guard, like: Any, output: str) -> str:
+        new = output if isinstance(like, np.ndarray) else f"{self(type(like))}({output})"
+        return f"{self(writer(variable))}({self(variable.holder)}, {self(variable.key)}, {new})"
 
     def arguments(self, place: str, nest: Any, found: list[str], written: str) -> Iterator[str]:
         """The conditions for `place` to be like `nest`. `found` gets the traced arguments."""
@@ -145,6 +157,8 @@ class _Source:
                 yield f"not {name}._tracked and {name} not in {written}"
 
     def result(self, nest: Any, outputs: Iterator[str]) -> str:
+        if isinstance(nest, StandIn) and nest.plain_type != nest.dtype:
+            return f"{next(outputs)}.astype({self(nest.plain_type)})"
         if not is_branch(nest):
             return next(outputs) if is_numeric(nest) else self(nest)
         parts = {key: self.result(child, outputs) for key, child in children(nest)}
@@ -156,7 +170,18 @@ class _Source:
         return f"{self(with_children)}({self(nest)}, [{listed}])"
 
 
-def entry_point(call: Call, watch: Watch, routine: Routine, result: Any) -> Any:
+def _is_held(arrays: Collection[tuple[Value, str]]) -> bool:
+    return any(held_loan(value._grad if how == ".grad" else value) for value, how in arrays)
+
+
+def entry_point(
+    call: Call,
+    watch: Watch,
+    carry: Carry,
+    routine: Routine,
+    in_place: Collection[tuple[Value, str]],
+    result: Any,
+) -> Any:
     """`run(args, kwargs)`, which gives a nest like `result`, or MISS if a guard or check fails."""
     name, context, found = _Source(), thread.context, []  # type: ignore[var-annotated]
     written = {leaf for leaf, _ in routine.written}
@@ -170,6 +195,8 @@ def entry_point(call: Call, watch: Watch, routine: Routine, result: Any) -> Any:
         *name.arguments("kwargs", call.kwargs, found, name(written)),
         *map(name.guard, watch.guards),
     ]
+    for variable in carry.variables:
+        conditions += name.arguments(name.variable(variable), variable.expected, found, "")
     # What `Routine.__call__` does, cut short while nothing else touches the leaves.
     is_loaded = [
         f"({name(leaf)}._array is {name(buffer)}.equals or " * (leaf not in written)
@@ -187,28 +214,32 @@ def entry_point(call: Call, watch: Watch, routine: Routine, result: Any) -> Any:
     prepare += [
         f"{x} = {name(routine)}.new_output({i})" for i, x in enumerate(outputs) if x[0] == "o"
     ]
-    gradients = [
+    supply = iter(outputs)
+    returned = name.result(result, supply)
+    effects = [
         f"{name(g.value)}._grad = {name(g.leaf if g.after else None)}" for g in routine.gradients
-    ]
+    ] + [name.store(carry.variables[i], new, next(supply)) for i, new in carry.after.items()]
     source = f"""
 def run(args, kwargs):
-    try:
-        if not ({" and ".join(conditions)}):
-            return MISS
-    except (AttributeError, LookupError, ValueError):
-        return MISS
     with {name(lock)}:
-        if not ({" and ".join(is_loaded) or True}) and not {name(routine)}.acquire():
+        try:
+            if not ({" and ".join(conditions)}):
+                return MISS
+        except (AttributeError, LookupError, ValueError):
             return MISS
+        if not ({" and ".join(is_loaded) or True}):
+            if {name(_is_held)}({name(in_place)}) or not {name(routine)}.acquire():
+                return MISS
         {"; ".join(prepare)}
         try:
             if {name(routine.step)}({name(routine.table_pointer)}):
                 return {name(routine)}.raise_interruption() or MISS
-            {"; ".join(gradients)}
-        except KeyboardInterrupt:
-            {name(routine)}.set_gradients()
+            {"; ".join(effects)}
+        except KeyboardInterrupt:  # so that Ctrl-C leaves the state of a whole call
+            if not {name(routine.table)}[{FAILED}]:
+                {"; ".join(effects) or "pass"}
             raise
-        return {name.result(result, iter(outputs))}
+        return {returned}
 """
     exec(compile(source, "<jit>", "exec"), name.names)
     return name.names["run"]

@@ -15,6 +15,7 @@ from ..engine.arrays import Array
 from ..engine.objects import ATOMS
 
 _COPIED_BYTES = 1 << 22  # a larger array is known by its checksum
+_DELETED = object()
 
 
 class Path(NamedTuple):
@@ -42,11 +43,14 @@ class Guard(NamedTuple):
     expected: Any
     path: Path
 
-    def holds(self) -> bool:
+    def current(self) -> Any:
         try:
-            return same(self.read(self.holder, self.key), self.expected)
-        except (AttributeError, LookupError, ValueError):  # it was deleted
-            return False
+            return self.read(self.holder, self.key)
+        except (AttributeError, LookupError, ValueError):
+            return _DELETED
+
+    def holds(self) -> bool:
+        return same(self.current(), self.expected)
 
 
 def same(now: Any, before: Any) -> bool:

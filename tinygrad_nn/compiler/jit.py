@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -13,10 +14,12 @@ import numpy as np
 from ..engine.context import thread
 from ..engine.nests import leaves, map_nest
 from ..engine.objects import ATOMS
+from ..engine.snapshot import Snapshot
 from ..engine.storage import lock, peek
 from ..engine.value import Value, as_value
 from . import guards
-from .calls import MISS, Call, entry_point, is_numeric
+from .calls import MISS, Call, entry_point, is_numeric, stand_in_for
+from .carry import Carry, can_carry
 from .llvm import host, unavailable
 from .machine import Machine, Routine
 from .tracing import MOST_BRANCHES, StepTracer, rehearse, trace
@@ -44,6 +47,9 @@ def jit(fn: Callable[..., Any]) -> Jitted:
     """
     if not callable(fn):
         raise TypeError(f"jit takes a function, not {type(fn).__name__}")
+    if isinstance(fn, MethodType) and hasattr(fn.__self__, "named_leaves"):
+        # It stays a method, so that a copy of a model that keeps it runs on the copy's weights.
+        return cast(Jitted, MethodType(jit(fn.__func__), fn.__self__))
 
     function: _Function
 
@@ -89,6 +95,7 @@ class _Function:
         self._fn, self._public = fn, public
         self._variants: list[_Variant] = []  # the most recently used first
         self._obstacles: dict[str, _Obstacle] = {}
+        self._assigned: set[tuple[int, Any]] = set()  # variables, as `Watch` knows them
         self._takes_arrays = True  # or needs Values, as for their methods
         self._traces_left = float(_FREE_TRACES)
         self._one_at_a_time = threading.RLock()
@@ -144,30 +151,50 @@ class _Function:
 
     def _compile(self, call: Call) -> Any:
         """Make the call in Python. If that is repeatable, take it back and make it natively."""
-        watch, given = Watch([self._fn, *call.objects]), Watch([call.args, call.kwargs])
-        result, before = self._rehearse(call)
-        if changed := watch.change():  # the first call may only have filled a cache
-            return self._give_up(call, f"the function changes {changed}", result, soon=True)
+        watch = Watch([self._fn, *call.objects], self._assigned)
+        given, carry = Watch([call.args, call.kwargs]), Carry(watch.carried.values())
+        try:
+            result, before = self._rehearse(call)
+        except BaseException:
+            carry.store(carry.before)
+            raise
+        changed = [guard for guard in watch.guards if not guard.holds()]
+        if changed and all(map(can_carry, changed)) and not watch.doubt:
+            self._assigned |= {(id(guard.holder), guard.key) for guard in changed}
+            self._report("eager", f"the function changes {changed[0].path}")
+            return _own_arrays(result)  # the next call will carry them
+        unfit = (str(variable.path) for variable in carry.variables if not can_carry(variable))
+        if name := watch.change() or next(unfit, None):  # it may only have filled a cache
+            return self._give_up(call, f"the function changes {name}", result, soon=True)
         if given.change() or not before.arrays.keys().isdisjoint(call.values):
             return self._give_up(call, "the function changes an argument", result)
-        if reason := watch.doubt or _unfit_result(result) or unavailable():
+        if before.changed_a_loan():
+            reason = "it writes to an array from .data or .grad that is held elsewhere; hold a copy"
             return self._give_up(call, reason, result)
+        if obstacle := watch.doubt or _unfit_result(result) or unavailable():
+            return self._give_up(call, obstacle, result)
+        carry.take_back()
+        return self._trace(call, watch, carry, result, before)
 
-        arguments, machine, traced = call.stand_ins(), _machine(host()), []
-        tracer = StepTracer(arguments, machine.gradient_leaf, _LENT)
+    def _trace(self, call: Call, watch: Watch, carry: Carry, result: Any, before: Snapshot) -> Any:
+        arguments, carried = call.stand_ins(), list(map(stand_in_for, carry.before))
+        machine, traced = _machine(host()), list[Any]()
+        tracer = StepTracer([*arguments, *carried], machine.gradient_leaf, _LENT)
 
         def outputs() -> list[Value]:
-            traced.append(call.with_stand_ins(self._fn, arguments))
-            return [as_value(x) for x in leaves(traced[0]) if is_numeric(x)]
+            traced.extend(carry.traced(lambda: call.with_stand_ins(self._fn, arguments), carried))
+            return [as_value(x) for x in leaves(traced) if is_numeric(x)]
 
-        reason = trace(tracer, outputs, [x for x in leaves(result) if is_numeric(x)], before)
+        expected = [x for x in leaves((result, carry.after)) if is_numeric(x)]
+        reason = trace(tracer, outputs, expected, before)
         ways = [v for v in self._variants if v.form == call.form and not v.watch.change()]
         if not reason and tracer.branches and len(ways) >= MOST_BRANCHES:
             reason = f"it takes more than {MOST_BRANCHES} ways, at {tracer.branches[0]}"
         if not reason:
             _refuse_large(watch)
             routine = Routine(machine, tracer.program, tracer.gradients)
-            variant = _Variant(entry_point(call, watch, routine, traced[0]), call.form, watch)
+            run = entry_point(call, watch, carry, routine, tracer.in_place, traced[0])
+            variant = _Variant(run, call.form, watch)
             if (result := variant.run(call.args, call.kwargs)) is not MISS:
                 self._obstacles.pop(call.form, None)
                 self._prefer(variant)

@@ -41,6 +41,8 @@ def _names_in(code: CodeType, file: str) -> Names:
         kind, name = instruction.opname, instruction.argval
         if kind.endswith(("_GLOBAL", "_NAME")) or ("DEREF" in kind and name in code.co_freevars):
             names = imports if kind == "IMPORT_NAME" else variables
+        elif kind == "MATCH_CLASS":  # `case Config(scale=s)` reads attributes as `getattr` does
+            names, name = variables, "getattr"
         elif instruction.opcode in dis.hasname:
             names = attributes
         else:

@@ -8,7 +8,9 @@ import operator
 import random
 import re
 import types
+from collections.abc import Collection
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -43,7 +45,7 @@ _IMMUTABLE = (
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _PLAIN_BASES = {object, tuple, list, dict, types.SimpleNamespace}
 # By name, so that their modules need not be imported.
-_INERT_TYPES = {"PurePath", "Logger", "_tuplegetter"}  # the last is a named tuple's field
+_INERT_TYPES = {"Logger", "_tuplegetter"}  # the last is a named tuple's field
 
 
 def global_generators() -> dict[int, str]:
@@ -78,12 +80,14 @@ def may_hold_state(module: types.ModuleType, name: str) -> bool:
     return name in vars(module)
 
 
-def is_inert(thing: Any) -> bool:
-    if isinstance(thing, (*_IMMUTABLE, np.ufunc)) or package_of(type(thing)) in (
-        "typing",
-        "dataclasses",
-    ):
-        return True
+def is_inert(thing: Any, attributes: Collection[str]) -> bool:
+    """Whether it gives the same answers for ever, to code that names only these attributes."""
+    if isinstance(thing, PurePath):
+        return not any(hasattr(thing, name) and not hasattr(PurePath, name) for name in attributes)
+    if isinstance(thing, np.ufunc):
+        return not thing.__name__.endswith("(vectorized)")  # by `np.frompyfunc`
+    if isinstance(thing, _IMMUTABLE) or package_of(type(thing)) in ("typing", "dataclasses"):
+        return not isinstance(thing, np.void)  # a record is a view of its array
     if isinstance(thing, type) and issubclass(thing, BaseException):
         return True
     if any(base.__name__ in _INERT_TYPES and package_of(base) for base in type(thing).__mro__):
@@ -116,6 +120,8 @@ def parts_of_wrapper(thing: Any) -> list[Any] | None:
         return None if owner is None or isinstance(owner, types.ModuleType) else [owner]
     if isinstance(thing, functools.partial):
         return [thing.func, thing.args, *thing.keywords.values()]
+    if isinstance(thing, np.vectorize):
+        return [thing.pyfunc]
     if isinstance(thing, property):
         return [thing.fget, thing.fset]
     if isinstance(thing, functools.cached_property):

@@ -43,6 +43,7 @@ class StepTracer(Tracer):
         super().__init__(arguments, lean=True)
         self.gradients: list[Gradient] = []
         self.branches: list[str] = []  # the lines at which Python chose its way
+        self.in_place: set[tuple[Value, str]] = set()  # whose `.data` or old `.grad` it writes to
         self._gradient_leaf, self._lent = gradient_leaf, lent
         self._found: dict[Value, Gradient] = {}
         self._stand_ins: dict[tuple[Value, str], StandIn] = {}
@@ -63,6 +64,8 @@ class StepTracer(Tracer):
                 if peek(owner._grad if how == ".grad" else owner) is written[0]:  # still its own
                     setattr(owner, how[1:], stand_in)
                     written[0] = peek(stand_in)
+                    if value.serial < self._start or value.serial in self._leaf_slots:
+                        self.in_place.add((owner, how))
 
             written = [peek(value)]
             writable = write_back if value.op is None else None
@@ -74,7 +77,7 @@ class StepTracer(Tracer):
         """A branch becomes a check that the step goes the same way. If it fails, another runs."""
         if getattr(value, "may_branch", False) and value.size == 1 and self.follows(value):
             value, number = as_value(value), peek(value).item()
-            if how == "bool()" or value.dtype.kind != "f":
+            if how == "bool()" or (value.dtype.kind != "f" and how != "float()"):
                 holds = value.astype(bool) == bool(number) if how == "bool()" else value == number
                 CHECK(holds, holds, error=ValueError, message="")
                 return self.branches.append(user_line())

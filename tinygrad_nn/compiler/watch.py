@@ -17,7 +17,7 @@ import builtins
 import enum
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from operator import getitem
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -37,16 +37,27 @@ from ..engine.objects import (
 from ..engine.op import Node, Op
 from ..engine.primitive import UserForward
 from . import guards, purity
+from .carry import can_carry
 from .guards import Guard, Path
 from .names import Names, names_in
 
 _MOST_OBJECTS = 200_000
-_SHORT = 16  # entries in a container that gets a guard for each
+_SHORT, _LONG = 16, 512  # entries in a container that gets a guard for each; _LONG for arrays
 
 
 class Watch:
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.roots = list(roots)
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        assigned: Collection[tuple[int, Any]] = (),
+        *,
+        arrays: bool = True,
+    ) -> None:
+        """Variables in `assigned`, each as (its holder's id, its key), are carried, not guarded.
+
+        Without `arrays`, their contents are neither read nor guarded.
+        """
+        self.roots, self._assigned, self._arrays = list(roots), assigned, arrays
         self._named: dict[str, str] = {}  # the attributes that the user's code names, and where
         self._any_name = ""  # the line that computes names, as `getattr` does
         known = None
@@ -59,8 +70,12 @@ class Watch:
         watched = self.guards if between_steps else [*self._generators, *self.guards]
         return next((str(guard.path) for guard in watched if not guard.holds()), None)
 
+    def has_drawn(self) -> bool:
+        return not all(guard.holds() for guard in self._generators)
+
     def _search(self) -> None:
         self.guards: list[Guard] = []
+        self.carried: dict[tuple[int, Any], Guard] = {}
         self.doubt: str | None = None
         self._generators: list[Guard] = []  # if a step draws nothing, their state cannot matter
         self._seen: dict[Any, Any] = {}
@@ -83,7 +98,11 @@ class Watch:
         return guard.expected
 
     def _follow(self, path: Path, read: Any, holder: Any, key: Any) -> None:
-        self._add(path, self._guard(path, read, holder, key))
+        thing = self._guard(path, read, holder, key)
+        if (id(holder), key) in self._assigned and can_carry(self.guards[-1]):
+            self.carried[id(holder), key] = self.guards.pop()
+        else:
+            self._add(path, thing)
 
     def _doubt(self, path: Path, what: str) -> None:
         where = f", at {path.line}" if path.line else ""
@@ -98,7 +117,8 @@ class Watch:
             for part in (thing.forward, thing.rules) if type(thing.forward) is UserForward else ():
                 self._add(path, part)
         elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
-            self._guard(path, guards.array_bytes, thing)
+            if self._arrays:
+                self._guard(path, guards.array_bytes, thing)
         elif isinstance(thing, purity.GENERATORS):
             path = Path(None, purity.global_generators().get(id(thing), str(path)))
             state = guards.generator_state(thing, None)
@@ -111,6 +131,7 @@ class Watch:
             self._function(path, thing)
         elif isinstance(thing, enum.Enum | enum.EnumType):
             self._class(path, thing if isinstance(thing, type) else type(thing), constructed=False)
+            self._add(path.to(".value"), vars(thing).get("_value_"))
         elif isinstance(thing, type) and purity.is_transparent(thing):
             self._class(path, thing, constructed=True)
         elif (parts := purity.parts_of_wrapper(thing)) is not None:
@@ -118,7 +139,7 @@ class Watch:
                 self._add(path, part)
         elif purity.is_transparent(type(thing)):
             self._instance(path, thing)
-        elif not purity.is_inert(thing):
+        elif not purity.is_inert(thing, self._named):
             self._guard(path, guards.visible_state, thing)
             is_code = isinstance(thing, type | BuiltinFunctionType) or hasattr(thing, "__code__")
             unknown = f"of the type {type(thing).__name__}, which cannot be watched"
@@ -126,7 +147,8 @@ class Watch:
 
     def _container(self, path: Path, thing: Any) -> None:
         entries = list(contents(thing))
-        by_key = type(thing) in (list, dict) and len(entries) <= _SHORT
+        has_arrays = any(type(entry) is np.ndarray for _, entry in entries[:_SHORT])
+        by_key = type(thing) in (list, dict) and len(entries) <= (_LONG if has_arrays else _SHORT)
         if not isinstance(thing, tuple | frozenset):
             summary = guards.keys if isinstance(thing, dict) else guards.length
             self._guard(path, summary if by_key else guards.entries, thing)
@@ -188,12 +210,15 @@ class Watch:
         if hasattr(kind, "_make_lazy_state"):  # so that making it later is not seen as a change
             thing._make_lazy_state()
         own, also = attributes(thing), purity.library_names(kind)
+        self._guard(path.to(".__class__"), getattr, thing, "__class__")
         if hasattr(thing, "__dict__"):
             self._guard(path, guards.length, vars(thing))
         for name in slots(kind):
             self._guard(path.to(f".{name}"), hasattr, thing, name)
         for name, member in own.items():
-            if name in self._named or name in also or self._any_name or holds_values(member):
+            is_named = name in self._named or name in also or self._any_name
+            is_vacant = member is None or (type(member) in (list, dict) and not member)
+            if is_named or holds_values(member) or (is_vacant and hasattr(kind, "named_leaves")):
                 self._follow(path.to(f".{name}", self._named.get(name, "")), getattr, thing, name)
         if not package_of(kind):
             self._class(path, kind, constructed=False)
@@ -203,8 +228,12 @@ class Watch:
             return
         self._seen[kind, constructed] = kind
         library = purity.library_names(kind)
-        for base in kind.__mro__:
-            for name, member in list(vars(base).items()) if not package_of(base) else ():
+        if not package_of(type(kind)):
+            self._class(path, type(kind), constructed=False)
+        for base in [base for base in kind.__mro__ if not package_of(base)]:
+            # An attribute that is added later may hide an inherited one.
+            self._guard(Path(None, base.__name__), guards.length, vars(base))
+            for name, member in list(vars(base).items()):
                 is_hook = name.startswith("__") and name.endswith("__") and name not in self._named
                 if is_hook:  # Python calls these without their being named
                     used = callable(member) and (constructed or name not in purity.CONSTRUCTORS)

@@ -14,10 +14,14 @@ _LIBRARIES = tuple(
 )
 
 
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
 def user_line() -> str:
     """The innermost running line outside this package and NumPy, as `file:line: source`."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame is not None and not is_users(frame):
         frame = frame.f_back
     return (
         "an unknown line"

@@ -15,7 +15,7 @@ from .nests import is_vector, leaves, map_nest, with_leaves
 from .op import next_serial
 from .stand_in import as_plain, is_value
 from .value import Value, as_value, constant
-from .vmap import vmap
+from .vmap import vectorized
 
 Argnums = int | Sequence[int]
 
@@ -168,7 +168,7 @@ def _blocks(call: _Call, out: Value) -> list[Value]:
         if count == 1:
             pieces.append([g[None] for g in call.pull(out, seeds[0])])
         else:
-            pieces.append(vmap(lambda seed: call.pull(out, seed))(constant(seeds)))
+            pieces.append(vectorized(lambda seed: call.pull(out, seed))(constant(seeds)))
     pairs = zip(zip(*pieces, strict=True), call.variables, strict=True)
     return [concatenate(parts).reshape(out.shape + variable.shape) for parts, variable in pairs]
 

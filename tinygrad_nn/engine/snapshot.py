@@ -8,7 +8,7 @@ from typing import Any
 from .arrays import same_bits
 from .context import Observer
 from .op import Node, next_serial
-from .storage import Loan, overwrite, peek
+from .storage import Loan, held_loan, overwrite, peek
 
 
 def commit(arrays: Collection[tuple[Node, Any]]) -> None:
@@ -28,10 +28,11 @@ class Snapshot(Observer):
         self.arrays = {leaf: peek(leaf) for leaf in leaves}
         self.gradients: dict[Node, Any] = {}
         self.start = next_serial()
+        self._loans: list[tuple[Loan, Any]] = []
 
     def assigning(self, leaf: Node, source: Any) -> None:
         if leaf not in self.arrays:
-            self.arrays[leaf] = peek(leaf)
+            self.arrays[leaf] = self._numbers(leaf)
 
     def exposed(self, value: Node, how: str) -> None:
         if how == ".data" and value.op is None:  # which can be written to
@@ -39,7 +40,17 @@ class Snapshot(Observer):
 
     def using_grad(self, value: Node, *, reads: bool) -> None:
         if value.serial < self.start and value not in self.gradients:
-            self.gradients[value] = peek(value._grad)
+            self.gradients[value] = self._numbers(value._grad)
+
+    def _numbers(self, node: Any) -> Any:
+        array = peek(node)
+        if loan := held_loan(node):
+            self._loans.append((loan, array))
+        return array
+
+    def changed_a_loan(self) -> bool:
+        """Whether the run wrote to an array that the user already had from `.data` or `.grad`."""
+        return not all(same_bits(loan.array, array) for loan, array in self._loans)
 
     def restore(self) -> None:
         commit([(leaf, array) for leaf, array in self.arrays.items() if _differs(leaf, array)])

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64
+from .arrays import FLOAT64, INT, held_type
+from .callers import is_users
 from .constants import Plain
 from .context import thread, using
-from .op import NO_PARAMS, Op
-from .ops.elementwise import IDENTITY
+from .functions import concatenate
+from .op import ADD, MULTIPLY, NO_PARAMS, Op
+from .ops.elementwise import CHECK, IDENTITY
+from .ops.operators import DIVIDE, FLOOR_DIVIDE, POWER, REMAINDER, SUBTRACT, WHOLE_POWER
 from .storage import expose, peek
 from .value import Value, as_value, constant
 
@@ -27,17 +31,22 @@ def _in_place(name: str) -> Callable[[StandIn, Any], Any]:
     return method
 
 
+def _unshared(written: StandIn) -> None:
+    """Nobody else needs to hear of a write."""
+
+
 class StandIn(Value, Plain):
     """A Value that is promoted and written to as the array or number that it stands for.
 
     Whatever else an array can do takes the numbers to Python, or raises if it would write.
     """
 
-    __slots__ = ("is_number", "may_branch", "on_write")
+    __slots__ = ("is_number", "may_branch", "on_write", "plain_type")
 
     is_number: bool
     may_branch: bool  # an `if` on it picks one of a few compiled ways through the step
     on_write: Callable[[StandIn], None] | None  # None if it shares its memory with another
+    plain_type: np.dtype[Any]  # that of the array, which may be narrower than a Value can be
 
     @staticmethod
     def of(
@@ -45,11 +54,26 @@ class StandIn(Value, Plain):
         *,
         is_number: bool = False,
         may_branch: bool = False,
-        on_write: Callable[[StandIn], None] | None = lambda _: None,
+        on_write: Callable[[StandIn], None] | None = _unshared,
+        dtype: np.dtype[Any] | None = None,
     ) -> StandIn:
         stand_in = _copy_of(value, object.__new__(StandIn))
         stand_in.is_number, stand_in.may_branch, stand_in.on_write = is_number, may_branch, on_write
+        stand_in.plain_type = value.dtype if dtype is None else dtype
         return stand_in  # type: ignore[no-any-return]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """In the user's code, `isinstance` also takes it for what it stands for."""
+        if not is_users(sys._getframe(1)):
+            return StandIn
+        if self.is_number:
+            return type(self.dtype.type(0).item())
+        return np.ndarray if self.shape else self.plain_type.type
+
+    @property
+    def owns_memory(self) -> bool:
+        return self.on_write is _unshared
 
     def as_value(self, dtype: np.dtype[Any] | None) -> Any:
         value = _copy_of(self, object.__new__(Value))
@@ -62,29 +86,64 @@ class StandIn(Value, Plain):
         stand_ins = [x for x in operands if isinstance(x, StandIn)]
         if len(stand_ins) < sum(isinstance(x, Value) for x in operands):
             return super()._apply_to_mixed(op, operands, params)
-        if op.family not in ("gather", "scatter"):
+        is_number = all(map(_is_number, operands))
+        if op.family in ("gather", "scatter"):
+            dtype = getattr(operands[0], "plain_type", INT)
+        else:
             dtype = np.result_type(*map(_for_promotion, operands))
-            operands = [as_value(x, dtype if dtype.kind == "f" else None) for x in operands]
+            float_type = held_type(dtype) if dtype.kind == "f" else None
+            operands = [as_value(x, float_type) for x in operands]
+        result: Value
         with using(scope=None):  # a model's float type means nothing to NumPy
             result = super()._apply_to_mixed(op, operands, params)
-        if shares := op.family in ("view", "reshape"):
+            if is_number and thread.context.tracing:
+                _check_as_python(op, operands, result)
+        if (
+            op.family in ("reduction", "opaque")
+            or "dtype" in params
+            or not _is_narrow(dtype, result)
+        ):
+            dtype = result.dtype
+        elif op.family in ("elementwise", "product"):
+            result = _wrapped(result, dtype)
+        if shares := op.family in ("view", "reshape") and bool(result.shape):
             self.on_write = None
         return StandIn.of(
             result,
-            is_number=all(_is_number(x) for x in stand_ins) and not result.shape,
+            is_number=is_number and not result.shape,
             may_branch=all(x.may_branch for x in stand_ins),
-            on_write=None if shares else lambda _: None,
+            on_write=None if shares else _unshared,
+            dtype=dtype,
         )
+
+    # An array's methods give a copy where a Value's may give the Value itself, or a view.
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        if not copy and self.plain_type == dtype:
+            return self
+        value = as_value(self).astype(dtype)
+        narrow = np.dtype(dtype) if _is_narrow(np.dtype(dtype), value) else None
+        value = value if narrow is None else _wrapped(value, narrow)
+        return StandIn.of(value, may_branch=self.may_branch, dtype=narrow)
+
+    def flatten(self, *axes: Any, **options: Any) -> Any:
+        return StandIn.of(as_value(self).flatten(*axes, **options), dtype=self.plain_type)
+
+    def __pos__(self) -> Any:
+        return self.copy()
 
     def write(self, new: Any) -> None:
         if self.on_write is None:
             raise TypeError("the step writes to an argument, or to an array that has a view")
+        if self.plain_type != self.dtype:
+            raise TypeError(f"the step writes to an array of {self.plain_type}")
         self.assign(new)
         self.may_branch &= getattr(new, "may_branch", not isinstance(new, Value))
         self.on_write(self)
 
     __iadd__, __isub__ = _in_place("add"), _in_place("sub")
     __imul__, __itruediv__, __ipow__ = _in_place("mul"), _in_place("truediv"), _in_place("pow")
+    __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
+    __imatmul__ = _in_place("matmul")
     __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
 
     def __setitem__(self, key: Any, new: Any) -> None:
@@ -94,9 +153,26 @@ class StandIn(Value, Plain):
         )
         if is_mask and not np.ndim(new):
             return self.write(np.where(key, new, self))
-        if key is not Ellipsis and not (isinstance(key, slice) and key == slice(None)):
-            raise TypeError("the step writes to a part of an array")
-        self.write(np.broadcast_to(new, self.shape))
+        if key is Ellipsis or (isinstance(key, slice) and key == slice(None)):
+            return self.write(np.broadcast_to(new, self.shape))
+        # Lay the new elements after the old ones, and pick each element from where it is now.
+        new = as_value(new, self.dtype).astype(self.dtype)
+        places = np.arange(self.size).reshape(self.shape)
+        places[key] = self.size + np.arange(new.size).reshape(new.shape)
+        self.write(concatenate([as_value(self).ravel(), new.ravel()])[places])
+
+    def _plain(self, how: str) -> Any:
+        numbers = expose(self, how).astype(self.plain_type)
+        return numbers.item() if self.is_number else numbers
+
+    def __repr__(self) -> str:
+        return repr(self._plain("printing"))
+
+    def __str__(self) -> str:
+        return str(self._plain("printing"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._plain("printing"), spec)
 
     def __hash__(self) -> int:
         return object.__hash__(self) if self.shape else hash(expose(self, "hash()").item())
@@ -106,7 +182,10 @@ class StandIn(Value, Plain):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if isinstance(out := kwargs.get("out", (None,))[0], StandIn):
-            out.write(getattr(ufunc, method)(*args))
+            where = kwargs.pop("where", None) if method == "__call__" else None
+            del kwargs["out"]
+            new = getattr(ufunc, method)(*args, **kwargs)
+            out.write(new if where is None else np.where(where, new, out))
             return out
         return super().__array_ufunc__(ufunc, method, *args, **kwargs)
 
@@ -131,6 +210,29 @@ def _copy_of(value: Value, node: Any) -> Any:
     return node
 
 
+def _check_as_python(op: Op, operands: Sequence[Any], result: Value) -> None:
+    """Leave the call to Python where its numbers would raise, or outgrow 64 bits."""
+    if op in (DIVIDE, FLOOR_DIVIDE, REMAINDER):
+        holds = operands[1] != 0
+    elif op in (ADD, SUBTRACT, MULTIPLY, POWER) and result.dtype == INT:
+        holds = abs(op(*(x.astype(FLOAT64) for x in operands))) < 2.0**62
+    elif op in (POWER, WHOLE_POWER):
+        holds = abs(result) < np.inf
+    else:
+        return
+    CHECK(holds, holds, error=ArithmeticError, message="a Python number is out of range")
+
+
+def _is_narrow(dtype: np.dtype[Any], held: Value) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize < 8 and held.dtype == INT
+
+
+def _wrapped(whole: Value, dtype: np.dtype[Any]) -> Value:
+    """Integers as they overflow in a narrow type."""
+    lowest = int(np.iinfo(dtype).min)
+    return (whole - lowest) % (1 << 8 * dtype.itemsize) + lowest
+
+
 def _is_number(x: Any) -> bool:
     return x.is_number if isinstance(x, StandIn) else type(x) in (bool, int, float)
 
@@ -138,7 +240,7 @@ def _is_number(x: Any) -> bool:
 def _for_promotion(x: Any) -> Any:
     """A Python number takes the type of the array that it meets."""
     if isinstance(x, StandIn):
-        return x.dtype.type(0).item() if x.is_number else x.dtype
+        return x.dtype.type(0).item() if x.is_number else x.plain_type
     return x if _is_number(x) else getattr(x, "dtype", FLOAT64)
 
 

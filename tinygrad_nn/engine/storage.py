@@ -40,8 +40,12 @@ class Loan(Holder):
     def references(self) -> int:
         return sys.getrefcount(self.array)
 
+    def is_held(self) -> bool:
+        """Whether the user still has the array, or a view of it."""
+        return self.references() > _SOLE_OWNER
+
     def fetch(self, node: Node) -> Any:
-        if self.references() > _SOLE_OWNER:  # the user still holds it, or a view of it
+        if self.is_held():
             return snapshot(self.array, self.array.dtype)
         overwrite(node, self.array)
         return self.array
@@ -97,7 +101,7 @@ def numbers_of(node: Node, how: str, owner: Node | None = None) -> Any:
         if not isinstance(node._holder, Loan):
             loan = node._holder = Loan(peek(node))
             node._array = None
-            in_use = loan.references() > _SOLE_OWNER or loan.array.base is not None
+            in_use = loan.is_held() or loan.array.base is not None
             if in_use or not loan.array.flags.writeable:
                 loan.array = loan.array.copy()
         return node._holder.array
@@ -105,3 +109,8 @@ def numbers_of(node: Node, how: str, owner: Node | None = None) -> Any:
 
 def is_lent(node: Node, array: Any) -> bool:
     return isinstance(node._holder, Loan) and node._holder.array is array
+
+
+def held_loan(node: Any) -> Loan | None:
+    loan = getattr(node, "_holder", None)
+    return loan if isinstance(loan, Loan) and loan.is_held() else None

@@ -25,12 +25,13 @@ from .storage import peek
 from .value import Value, as_value
 
 
-def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """The function that applies `fn` to each slice along an axis of its arguments, all at once.
-
-    `in_axes` is an axis, None for an argument that is not mapped, or a nest of those with an entry
-    for each argument. `out_axes` says where the mapped axis goes in the results.
-    """
+def vectorized(
+    fn: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    watch: Callable[[Sequence[Any]], Callable[[], bool]] = lambda roots: lambda: False,
+) -> Callable[..., Any]:
+    """`vmap`. `watch(roots)` gives a test of whether `fn` has since drawn numbers in Python."""
 
     @functools.wraps(fn, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
@@ -55,7 +56,8 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             )
             return map_nest(as_value, fn(*positional, **named))
 
-        results = _over_rows(call, [b for b in batches if b is not None], sizes.pop())
+        has_drawn = watch([fn, *leaves(given)])
+        results = _over_rows(call, [b for b in batches if b is not None], sizes.pop(), has_drawn)
         gives_values = any(map(is_value, leaves(given))) or any(x._tracked for x in leaves(results))
 
         def placed(result: Value, axis: int | None) -> Any:
@@ -77,7 +79,12 @@ def _rows_first(x: Any, axis: int | None) -> Value | None:
     return batch.moveaxis(axis, 0) if axis else batch
 
 
-def _over_rows(call: Callable[[Sequence[Value]], Any], batches: list[Value], size: int) -> Any:
+def _over_rows(
+    call: Callable[[Sequence[Value]], Any],
+    batches: list[Value],
+    size: int,
+    has_drawn: Callable[[], bool],
+) -> Any:
     """The nest of `call`'s results on each row, stacked."""
     first = [batch[0] if size else batch.sum(0) for batch in batches]
     tracer, before = Tracer(first), Snapshot()
@@ -89,7 +96,8 @@ def _over_rows(call: Callable[[Sequence[Value]], Any], batches: list[Value], siz
     is_stream = (
         slot in draws and slot in program.needed([new]) for slot, new in program.assignments.items()
     )
-    if tracer.escape or before.gradients or not all(is_stream):  # so Python must see each row
+    if tracer.escape or before.gradients or not all(is_stream) or has_drawn():
+        # Python must see each row.
         others = [call([batch[row] for batch in batches]) for row in range(1, size)]
         return map_nest(lambda *rows: stack(rows)[:size], result, *others)
 

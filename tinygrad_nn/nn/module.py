@@ -137,7 +137,7 @@ class Module:
     def predict(self, X: Any) -> Array | Any:
         """The output for each row of `X`, in eval mode and with no graph.
 
-        It is an array, or for a model with several outputs, a tuple of arrays.
+        It is an array, or for a model with several outputs, a tuple or dict of arrays.
         """
         if self.columns is not None:
             check_columns(self.columns, X)
@@ -178,6 +178,8 @@ def _numbers(output: Any) -> Any:
         return as_plain(output, "predict")
     if isinstance(output, (tuple, list)):
         return tuple(map(_numbers, output))
+    if isinstance(output, dict):
+        return {key: _numbers(part) for key, part in output.items()}
     return np.array(real_array(output, "the result of forward"))
 
 

@@ -1,0 +1,356 @@
+"""`tg.jit(f)` against `f`, where Python's and NumPy's own rules matter."""
+
+import _thread
+import copy
+import dataclasses
+import enum
+import itertools
+import pickle
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_nn as tg
+from tinygrad_nn import Value, nn
+from tinygrad_nn.engine.nests import leaves
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(6, 3)), RNG.normal(size=(6, 2))
+STEPS = 0
+
+
+def compare(scenario):
+    """Run a generator with `jit` and without. Gives the functions that were compiled."""
+    made = []
+
+    def jit(f):
+        made.append(tg.jit(f))
+        return made[-1]
+
+    def outcome(wrap):
+        return [np.array(x.data if isinstance(x, Value) else x) for x in flat(scenario(wrap))]
+
+    def flat(results):
+        return (x for result in results for x in leaves(result))
+
+    for found, expected in zip(outcome(jit), outcome(lambda f: f), strict=True):
+        assert_allclose(found, expected, 1e-9, 1e-12, strict=True)
+    return made
+
+
+def backward(model):
+    model.zero_grad()
+    (loss := nn.mse(model(X), Y)).backward()
+    return loss
+
+
+def adam_by_hand(jit):
+    class Adam:
+        def __init__(self, params):
+            self.params, self.t = params, 0
+            self.m, self.v = ([np.zeros(p.shape) for p in params] for _ in range(2))
+
+        def step(self):
+            self.t += 1
+            for i, p in enumerate(self.params):
+                self.m[i] = 0.9 * self.m[i] + 0.1 * p.grad
+                self.v[i] = 0.99 * self.v[i] + 0.01 * p.grad**2
+                m, v = self.m[i] / (1 - 0.9**self.t), self.v[i] / (1 - 0.99**self.t)
+                p.data -= 0.01 * m / (np.sqrt(v) + 1e-3)
+
+    model = nn.MLP([3, *[2] * 9], "tanh", seed=0)
+    adam = Adam(model.parameters())
+    step = jit(lambda: (backward(model), adam.step()))
+    for i in range(8):
+        earlier = adam.m[-1]
+        yield step(), earlier, adam.m, adam.v, adam.t, type(adam.t) is int, model.parameters()
+        if i == 4:
+            adam.t = 0
+            adam.m[-1][...] = 1
+
+
+def a_warm_up(jit):
+    global STEPS
+    STEPS, total, log, model = 0, 0, {}, nn.Linear(3, 2, seed=0)
+
+    @jit
+    def step():
+        global STEPS
+        nonlocal total
+        STEPS += 1
+        log["loss"] = backward(model).item()
+        total += log["loss"]
+        model.weight.data -= 0.1 * min(1, STEPS / 6) * model.weight.grad
+
+    for _ in range(10):
+        yield step(), STEPS, total, type(total) is float, log, model.weight
+
+
+def a_count_that_starts_again(jit):
+    state = types.SimpleNamespace(n=0, rate=np.float32(1))
+
+    @jit
+    def step(x):
+        state.n += 1
+        if state.n == 3:
+            state.n, state.rate = 0, state.rate / 2
+        return x * state.rate
+
+    for _ in range(14):
+        yield step(X), state.n, state.rate, type(state.rate) is np.float32
+
+
+@pytest.mark.parametrize("scenario", [adam_by_hand, a_warm_up, a_count_that_starts_again])
+def test_a_step_that_assigns_to_variables_compiles(scenario):
+    (step,) = compare(scenario)
+    assert step.backend == "native", step.backend_reason
+
+
+def a_count_past_64_bits(jit):
+    n = [1]
+    step = jit(lambda: n.__setitem__(0, n[0] * 1000))
+    for _ in range(9):
+        step()
+        yield len(str(n[0]))
+
+
+def variables_that_share_an_array(jit):
+    state = {"a": np.zeros(3), "b": np.zeros(3)}
+    both = jit(lambda x: state.update(dict.fromkeys("ab", state["a"] + x)))
+    keep = jit(lambda x: state.update(a=x))
+    for row in X:
+        both(row)
+        yield state["a"] is state["b"]
+    for row in X:
+        keep(row)
+        yield state["a"] is row
+
+
+def arrays_that_are_held_and_written_in_place(jit):
+    model = nn.Linear(3, 2, seed=0)
+
+    @jit
+    def step(scale):
+        model.weight.grad *= scale
+        model.weight.data -= model.weight.grad
+
+    backward(model)
+    for how in ("data", "grad"):
+        yield step(0.5), step(0.5)
+        held = getattr(model.weight, how)
+        for _ in range(2):
+            yield step(0.5), held
+        held[...] = 1
+        del held
+        yield model.weight, model.weight.grad
+
+
+def classes_that_change(jit):
+    class Base:
+        k = 1.0
+
+    class Derived(Base):
+        pass
+
+    class Other:
+        k = 5.0
+
+    thing = Derived()
+    f = jit(lambda x: x * thing.k)
+    yield f(X)
+    Derived.k = 2.0
+    yield f(X)
+    thing.__class__ = Other
+    yield f(X)
+
+
+def a_method_added_to_a_layer(jit):
+    class Layer(nn.Linear):
+        pass
+
+    f = jit(Layer(3, 2, seed=0))
+    yield f(X)
+    Layer.forward = lambda self, x: x * 2
+    yield f(X)
+
+
+def layers_that_only_parameters_finds(jit):
+    model = nn.Linear(3, 2, seed=0)
+    model.head, model.more = None, []
+    f = jit(lambda: sum((p * p).sum() for p in model.parameters()))
+    yield f()
+    model.head = nn.Linear(2, 2, seed=1)
+    yield f()
+    model.more.append(nn.Linear(2, 2, seed=2))
+    yield f()
+
+
+def state_behind_other_objects(jit):
+    @dataclasses.dataclass
+    class Config:
+        scale: float
+
+    class Meta(type):
+        gain = property(lambda kind: k)
+
+    class Kind(metaclass=Meta):
+        pass
+
+    def matched(x):
+        match config:
+            case Config(scale):
+                return x * scale
+
+    k, config, table = 1.0, Config(1.0), np.ones(2, [("a", float)])
+    record, choice = table[0], enum.Enum("Choice", {"A": [1.0]}).A
+    vectorized, ufunc = np.vectorize(lambda a: a * k), np.frompyfunc(lambda a: a * k, 1, 1)
+    functions = [
+        jit(matched),
+        jit(lambda x: x * Kind.gain),
+        jit(lambda x: x * record["a"]),
+        jit(lambda x: x * choice.value[0]),
+        jit(lambda x: x * vectorized(1.0)),
+        jit(lambda x: x * ufunc(1.0)),
+    ]
+    yield [f(X) for f in functions]
+    k = config.scale = table["a"] = choice.value[0] = 2.0
+    yield [f(X) for f in functions]
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        a_count_past_64_bits,
+        variables_that_share_an_array,
+        arrays_that_are_held_and_written_in_place,
+        classes_that_change,
+        a_method_added_to_a_layer,
+        layers_that_only_parameters_finds,
+        state_behind_other_objects,
+    ],
+)
+def test_it_gives_what_the_function_gives(scenario):
+    compare(scenario)
+
+
+def test_a_file_is_read_again(tmp_path):
+    path = tmp_path / "rate"
+    f = tg.jit(lambda x: x * float(path.read_text()))
+    for rate in (1, 2):
+        path.write_text(str(rate))
+        assert f(1.0) == rate
+
+
+def counted():
+    count, total = types.SimpleNamespace(n=0), Value(np.zeros(20_000), requires_grad=False)
+
+    @tg.jit
+    def step(k=1):
+        count.n += 1
+        total.assign(total + 1 // k)
+
+    return count, total, step
+
+
+def test_a_count_keeps_in_step_through_threads_errors_and_ctrl_c():
+    count, total, step = counted()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: step(1), range(400)))
+    with pytest.raises(ZeroDivisionError):
+        step(0)
+    assert count.n == total.data[0] == 400
+    for _ in range(5):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.02, _thread.interrupt_main).start()
+            while True:
+                step(1)
+        assert count.n == total.data[0]
+
+
+class Fast(nn.Module):
+    def __init__(self):
+        self.layer = nn.Linear(3, 2, seed=0)
+        self.fast = tg.jit(self.forward)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_copy_of_a_model_runs_its_compiled_method_on_its_own_weights():
+    model = Fast()
+    model.fast(X)
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        other.layer.weight.data *= 2
+        assert_allclose(tg.jit(other.fast)(X), other.predict(X))
+        assert len(other.parameters()) == 2
+
+
+def written(change):
+    def f(x):
+        y = x * 1
+        return change(y), y, x
+
+    return f
+
+
+def set_parts(y):
+    y[0], y[1:] = y[2], np.maximum(y[1:], 0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.log(x, out=x * 0, where=x > 0),
+        lambda x: (x.__imod__(1), x),
+        written(lambda y: y.__imod__(1)),
+        written(lambda y: (+y).__imul__(y > 0)),
+        written(lambda y: y.astype(float).__imul__(y > 0)),
+        written(lambda y: y.flatten().__imul__(y > 0)),
+        written(set_parts),
+        lambda x: np.maximum(x, 0) if isinstance(x, np.ndarray) else x,
+        lambda x: (abs(x) * 25).astype(np.uint8) * 2,
+    ],
+)
+def test_writes_that_change_nothing_in_the_call_that_is_traced(f):
+    compare(lambda jit: map(jit(f), np.array([[0.1, 0.2, 0.7], [9, -2, 0]])))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
+def test_narrow_integers_overflow_as_in_numpy(dtype):
+    def f(x, y):
+        return x - y, x * y, x @ y, x[:1] * 100, x / 255, x.astype(np.float32) / 255
+
+    top = np.iinfo(dtype).max
+    pairs = np.array([[[1, 2], [0, 1]], [[top - 1, 3], [top, top]]], dtype)
+    assert compare(lambda jit: itertools.starmap(jit(f), pairs))[0].backend == "native"
+
+
+def test_half_precision_is_computed_in_a_wider_type():
+    assert_allclose(tg.jit(lambda x: x / 255)(np.float16([1, 2])), [1 / 255, 2 / 255], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("f", "t", "error"),
+    [
+        (lambda t: 1 / (1 - 0.9**t), 0, ZeroDivisionError),
+        (lambda t: 5 % t, 0, ZeroDivisionError),
+        (lambda t: t**-0.5, 0, ZeroDivisionError),
+        (lambda t: 10.0**t, 400, OverflowError),
+        (lambda t: 2**t / 2, 70, None),
+        (lambda t: t if isinstance(t, int) else 1, 2, None),
+        (lambda t: t * t * t * 1.0, 10**7, None),
+        (lambda t: {"W1": 1.0, "W2": 2.0}.get(f"W{t}", 1.0), 2, None),
+    ],
+)
+def test_a_number_keeps_pythons_rules(f, t, error):
+    jitted = tg.jit(f)
+    assert (jitted(1), jitted.backend) == (pytest.approx(f(1)), "native")
+    if error is None:
+        assert_array_equal(jitted(t), f(t))
+    else:
+        with pytest.raises(error):
+            jitted(t)
