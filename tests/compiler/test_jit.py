@@ -397,7 +397,8 @@ def test_ctrl_c_leaves_the_state_of_a_whole_call():
             while True:
                 step(1.0)
         assert_array_equal(a.data, b.data)
-    assert a.data[0] > 0
+        step(1.0)  # the first Ctrl-C may come while it compiles
+    assert a.data[0] > 10
 
 
 def test_threads_lose_no_call_and_get_their_own_results():
