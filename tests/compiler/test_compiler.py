@@ -79,6 +79,17 @@ def test_ragged_shapes_at_each_vector_width(kind, seed, vector_bits):
     check_random_shapes(kind, seed + vector_bits)
 
 
+@pytest.mark.parametrize("batch, units, inputs", [(64, 128, 784), (61, 99, 1501), (30, 70, 4000)])
+def test_sums_too_long_for_the_cache(batch, units, inputs, vector_bits, monkeypatch):
+    monkeypatch.setattr(team.ThreadTuner, "choose", lambda self: (3, False))
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2 * batch, inputs)), rng.random((2 * batch, 3))
+    models = {backend: nn.MLP([inputs, units, 3], seed=0) for backend in ("native", "eager")}
+    for backend, model in models.items():
+        tg.fit(model, X, y, epochs=3, batch_size=batch, seed=0, backend=backend)
+    np.testing.assert_allclose(*(m.layers[0].weight.data for m in models.values()), atol=1e-12)
+
+
 def whole_range(dtype):
     """Every exponent, both signs, a dense middle, and all the special numbers."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)

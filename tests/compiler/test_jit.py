@@ -31,10 +31,8 @@ def compilations(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("sample", SAMPLES[::4], ids=lambda sample: sample.name)
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 def test_operations_on_other_numbers_than_were_traced(sample):
-    """`test_every_operation` compiles them all; this adds the way in and out."""
-
     def f(*arrays):
         return tg.value_and_grad(
             lambda *xs: (sample.function(*xs) * 1.0).sum(), range(len(arrays))

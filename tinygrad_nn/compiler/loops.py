@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from .sums import Sums
 from .tiling import Tiling, stride_along
 
 _SHARES = 8  # enough pieces of a nest to deal out evenly among threads
+_BLOCK_BYTES = 1 << 18  # half of the smallest second-level cache in common use
 
 
 class Loops:
@@ -50,12 +52,26 @@ class Loops:
         tiling, store = self.tiling, self.stores[-1]
         places = {tiling.lane: 1}
         if tiling.row is not None:
-            kept, streamed = (
-                (tiling.row, tiling.lane) if tiling.across else (tiling.lane, tiling.row)
-            )
+            taller = tiling.across and tiling.rows >= tiling.width
+            kept, streamed = (tiling.row, tiling.lane) if taller else (tiling.lane, tiling.row)
             places = {kept: -1, streamed: 1}
         place = places.get(axis, 0)
         return place, -abs(stride_along(self.nest, store, self.layouts[store.slot], axis) or 0)
+
+    def _block(self) -> int | None:
+        """How many tiles of the innermost loop to take at a time, if not all.
+
+        A tile that sums across its vectors reads both operands at a rate that only the
+        second-level cache can keep up, so the streamed one goes by in blocks that fit there.
+        """
+        nest, tiling = self.nest, self.tiling
+        if not tiling.across or not {tiling.row, tiling.lane} <= {*self.order}:
+            return None
+        streamed = self.order[-1]
+        sums = [nest.terms[i] for i in self.reductions]
+        line = sum(math.prod(nest.extents[a] for a in s.detail) * s.dtype.itemsize for s in sums)
+        blocks = -(-line * nest.extents[streamed] // _BLOCK_BYTES)
+        return -(-self.tiles(streamed) // blocks) if blocks > 1 else None
 
     def axis_to_share(self, preferred: int | None) -> int | None:
         """An axis whose tiles threads can divide: no two of them add into the same element."""
@@ -77,15 +93,27 @@ class Loops:
             if not term.axes and all(t.kind not in ("reduce", "store") for t in inputs):
                 terms.value(number, Point({}))  # once, outside all loops
 
+        ranges: dict[int, Sequence[Any]] = {axis: (0, self.tiles(axis)) for axis in self.order}
+        if shared is not None:
+            ranges[shared] = [Vec(builder, end, INT, 1) for end in span]
+
         def over(tile: dict[int, Vec]) -> None:
             if len(tile) == len(self.order):
                 return self._tile(terms, tile)
-            axis = self.order[len(tile)]
-            ends = [Vec(builder, end, INT, 1) for end in span] if axis == shared else []
-            first, stop = ends or (0, self.tiles(axis))
+            first, stop = ranges[axis := self.order[len(tile)]]
             builder.loop(first, stop, lambda i, _: over({**tile, axis: i}))
 
-        over({})
+        if (block := self._block()) is None:
+            return over({})
+        first, stop = ranges[self.order[-1]]
+
+        def over_block(number: Vec, _: list[Vec]) -> None:
+            start = number * block + first
+            ranges[self.order[-1]] = start, (start + block).intrinsic("smin", stop)
+            over({})
+
+        blocks = (builder.constant(block - 1, INT) + stop - first).binary("sdiv", block)
+        builder.loop(0, blocks, over_block)
 
     def _point(self, corner: dict[int, Vec], row: Vec | int, vector: Vec | int) -> Point:
         """A place in the tile that starts at `corner`."""

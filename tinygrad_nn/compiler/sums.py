@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -28,13 +29,15 @@ class Sums:
         if not tiling.across:
             return self._accumulate(term, points, axis, tiling.width, 1)
         width = lanes_for(self.nest.extents[axis], full_width(term.dtype, self.target.width))
+        places = list(itertools.product(range(len(points)), range(tiling.width)))
+        if len(points) < tiling.width:  # the inner loop's operands all stay in registers
+            places.sort(key=lambda place: place[1])
         singles = [
-            self._one_lane(point, lane)._replace(lane=axis, width=width, ragged=False)
-            for point in points
-            for lane in range(tiling.width)
+            self._one_lane(points[row], lane)._replace(lane=axis, width=width, ragged=False)
+            for row, lane in places
         ]
-        totals = self._accumulate(term, singles, axis, width, width)
-        groups = (totals[i : i + tiling.width] for i in range(0, len(totals), tiling.width))
+        totals = dict(zip(places, self._accumulate(term, singles, axis, width, width), strict=True))
+        groups = ([totals[row, i] for i in range(tiling.width)] for row in range(len(points)))
         return [fold_lanes(group, FUNCTIONS[term.name].emit) for group in groups]
 
     def _one_lane(self, point: Point, lane: int) -> Point:

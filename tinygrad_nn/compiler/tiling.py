@@ -148,7 +148,7 @@ class _Estimate:
                 yield Tiling(0, lane, min(width, registers // 4), 1, None, 1, True)
                 if row is not None:
                     width = min(width, 4)
-                    most = min(height, registers * 3 // 4 // width - (registers < 32), 8)
+                    most = min(height, registers * 3 // 4 // width, 8)
                     rows = min(range(most, 0, -1), key=lambda n: -(-height // n) * (n + 0.8))
                     yield Tiling(0, lane, width, 1, row, rows, True)
 
