@@ -82,6 +82,7 @@ def test_ragged_shapes_at_each_vector_width(kind, seed, vector_bits):
 @pytest.mark.parametrize("batch, units, inputs", [(64, 128, 784), (61, 99, 1501), (30, 70, 4000)])
 def test_sums_too_long_for_the_cache(batch, units, inputs, vector_bits, monkeypatch):
     monkeypatch.setattr(team.ThreadTuner, "choose", lambda self: (3, False))
+    monkeypatch.setattr(team, "usable_cores", lambda: 3)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2 * batch, inputs)), rng.random((2 * batch, 3))
     models = {backend: nn.MLP([inputs, units, 3], seed=0) for backend in ("native", "eager")}
