@@ -6,6 +6,7 @@ Values, first derivatives and second derivatives must agree to 1e-9, or the exit
 conventions that differ follow, each with both libraries' numbers.
 """
 
+import math
 import operator
 import runpy
 import sys
@@ -133,6 +134,7 @@ TORCH = {
     "softmax": lambda x, axis=-1: normalized(x, axis, False),
     "log_softmax": lambda x, axis=-1: normalized(x, axis, True),
     "norm": norm,
+    "normalize": lambda x, axis=-1: F.normalize(x, dim=axis),
     "leaky_relu": lambda x, a=0.01: F.prelu(x, a) if torch.is_tensor(a) else F.leaky_relu(x, a),
     "step": lambda x: torch.heaviside(x.detach(), torch.ones_like(x)),
     "power": torch.pow,
@@ -396,6 +398,68 @@ def optimizers():
         yield name, distance(weights[:1], weights[1:])
 
 
+def optimizer_features():
+    def loss(w, v):
+        return (
+            ((w @ w.T).tanh() - 0.3).square().mean() + ((v - w[0]) ** 4).sum() + 0.1 * (w * w).sum()
+        )
+
+    def cosine(step):
+        return 0.05 * (1 + math.cos(step / 10))
+
+    def grouped(module, w, v):
+        groups = [
+            {"params": [w], "lr": 0.03, "betas": (0.5, 0.9)},
+            {"params": [v], "weight_decay": 0},
+        ]
+        return module.AdamW(groups, lr=0.01)
+
+    def scheduled(module, w, v):
+        if module is optim:
+            return optim.Adam([w, v], cosine)
+        adam = module.Adam([w, v], 1.0)
+        scheduler = module.lr_scheduler.LambdaLR(adam, cosine)
+        adam.register_step_post_hook(lambda *_: scheduler.step())
+        return adam
+
+    def lbfgs(**options):
+        return lambda module, *weights: module.LBFGS(weights, **options)
+
+    wolfe = {"line_search_fn": "strong_wolfe"}
+    for name, make, steps in [
+        ("parameter groups", grouped, 50),
+        ("lr as a function", scheduled, 50),
+        ("clip_grad_norm", lambda module, *weights: module.SGD(weights, 0.1), 50),
+        ("LBFGS", lbfgs(), 1),
+        ("LBFGS", lbfgs(lr=0.3, max_iter=4, history_size=3), 5),
+        ("LBFGS", lbfgs(**wolfe), 1),
+        ("LBFGS", lbfgs(lr=30, max_iter=3, max_eval=20, history_size=4, **wolfe), 4),
+        ("LBFGS", lbfgs(lr=0.001, max_iter=3, **wolfe), 4),
+    ]:
+        starts = signed(3, 4), signed(4)
+        ours, theirs = [*map(Value, starts)], [torch.tensor(x, requires_grad=True) for x in starts]
+        for module, clip, weights in [
+            (optim, optim.clip_grad_norm, ours),
+            (torch.optim, torch.nn.utils.clip_grad_norm_, theirs),
+        ]:
+            optimizer = make(module, *weights)
+
+            def closure(optimizer=optimizer, weights=weights):
+                optimizer.zero_grad()
+                (total := loss(*weights)).backward()
+                return total
+
+            for _ in range(steps):
+                if name == "LBFGS":
+                    optimizer.step(closure)
+                    continue
+                closure()
+                if name == "clip_grad_norm":
+                    clip(weights, 0.5)
+                optimizer.step()
+        yield name, distance(ours, theirs)
+
+
 def conventions():
     def gradients(function, x):
         tensor = torch.tensor(x, dtype=torch.float64, requires_grad=True)
@@ -440,7 +504,7 @@ def conventions():
 
 def main():
     worst = defaultdict(list)
-    for group in (operations, layers, sequence_layers, losses, optimizers):
+    for group in (operations, layers, sequence_layers, losses, optimizers, optimizer_features):
         for name, difference in group():
             worst[name].append(difference)
     print(f"{'':22}{'cases':>6}  largest difference from PyTorch {torch.__version__}")

@@ -17,11 +17,15 @@ from ..engine.storage import peek
 from ..engine.value import Value, constant
 from ..files import PathLike, write_atomically
 from ..nn.module import Module, checked_state
-from ..optim import Optimizer
+from ..optim.optimizer import Group, Optimizer
 
 FORMAT = "tinygrad_nn"
 VERSION = 2
 _OPTIMIZER = "optimizer/"  # starts the names of its tensors, as no attribute's name can
+_NEEDS_FUNCTION = (
+    "its optimizer's learning rate was a function, which a checkpoint cannot hold; make this "
+    "optimizer with lr=that function, and it will go on from the step that was saved"
+)
 _CHECKED_METADATA = ("format", "version", "columns", "optimizer")
 
 
@@ -38,12 +42,20 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
         tensors |= {
             key: peek(leaf) for key, leaf in _moments(optimizer, dict(enumerate(names))).items()
         }
-        description = {
+        description: dict[str, Any] = {
             "kind": type(optimizer).__name__,
-            "lr": optimizer.lr,
-            "settings": {name: kept for name, kept in vars(optimizer).items() if _is_plain(kept)},
+            "lr": None if optimizer._schedule else optimizer.lr,
+            "settings": {
+                k: v
+                for k, v in vars(optimizer).items()
+                if _is_plain(v) and k not in ("_schedule", "_groups")
+            },
             "parameters": names,
         }
+        if optimizer._groups or optimizer._is_scheduled():
+            paths = dict(zip(optimizer.params, names, strict=True))
+            description["groups"] = [_described(group, paths) for group in optimizer._groups]
+            description["steps"] = int(peek(optimizer._steps))
         metadata["optimizer"] = json.dumps(description, default=lambda number: number.item())
     tensors = {key: np.asarray(array, order="C") for key, array in tensors.items()}
     metadata["crc32"] = _checksum(tensors, metadata)
@@ -136,12 +148,38 @@ def _parameter_names(model: Module, optimizer: Optimizer) -> list[str]:
 
 def _moments(optimizer: Optimizer, names: Mapping[int, str]) -> dict[str, Value]:
     """The state of the parameters that `names` gives by their positions."""
-    state = optimizer.state()
+    state, members = optimizer.state(), optimizer._members()
     return {
         f"{_OPTIMIZER}{name}/{slot}": state[position][slot]
         for position, name in names.items()
-        for slot in optimizer.slots()
+        for slot in members[position][0].slots()
     }
+
+
+def _described(group: Group, paths: Mapping[Value, str]) -> dict[str, Any]:
+    """A function is code, so only its place is kept, as null."""
+    plain = {k: None if callable(v) else peek(v) for k, v in group.items() if k != "params"}
+    return {"params": [paths[parameter] for parameter in group["params"]], **plain}
+
+
+def _restored_groups(
+    optimizer: Optimizer, names: Mapping[int, str], saved: Any
+) -> tuple[Group, ...]:
+    paths = {optimizer.params[i]: name for i, name in names.items()}
+    ours = [[paths.get(parameter) for parameter in group["params"]] for group in optimizer._groups]
+    if (theirs := [group["params"] for group in saved]) != ours:
+        raise ValueError(f"its optimizer has the parameter groups {theirs}, but this one {ours}")
+    groups = []
+    for group, stored in zip(optimizer._groups, saved, strict=True):
+        leaves = {
+            k: constant(np.float64(stored[k])) for k in ("lr", "base") if stored.get(k) is not None
+        }
+        groups.append(stored | leaves | {"params": group["params"]})
+        if callable(function := group.get("lr")):
+            groups[-1]["lr"] = function
+        elif stored.get("lr", 0) is None:
+            raise ValueError(_NEEDS_FUNCTION)
+    return tuple(groups)
 
 
 def _checked(leaves: Mapping[str, Value], tensors: Mapping[str, Array]) -> dict[Value, Array]:
@@ -176,7 +214,11 @@ def _restored(
             if not _is_plain(current := vars(optimizer).get(name, NotImplemented)):
                 raise ValueError(f"its optimizer has the setting {name!r}, which this one lacks")
             setattr(restored, name, tuple(setting) if isinstance(current, tuple) else setting)
-        restored.lr = description["lr"]
+        restored._groups = _restored_groups(optimizer, names, description.get("groups", []))
+        restored._steps = constant(np.int64(description.get("steps", 0)))
+        if description["lr"] is None and optimizer._schedule is None:
+            raise ValueError(_NEEDS_FUNCTION)
+        restored.lr = optimizer._schedule or description["lr"]
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"its description of the optimizer is damaged ({error!r})") from None
     for leaf, array in _checked(_moments(restored, names), moments).items():

@@ -12,8 +12,10 @@ import numpy as np
 from ..engine.arrays import Array
 from ..engine.gradients import set_gradient
 from ..engine.snapshot import Snapshot
+from ..engine.storage import peek
 from ..engine.value import Value
 from ..optim import Optimizer
+from ..optim.rates import rates_ahead
 from .data import Shuffler
 from .history import History
 from .progress import Progress
@@ -26,18 +28,22 @@ _SCHEDULED_AT_ONCE = 1 << 10
 
 def descend(gradients: dict[Value, Any], optimizer: Optimizer) -> None:
     """One update. Only the optimizer's parameters get a `.grad`, and only for the update."""
+    try:
+        hand_over(gradients, optimizer)
+        optimizer.step()
+    finally:
+        optimizer.zero_grad()
+
+
+def hand_over(gradients: dict[Value, Any], optimizer: Optimizer) -> None:
     if not any(parameter in gradients for parameter in optimizer.params):
         raise ValueError(
             "no gradient reaches the optimizer's parameters: the loss does not depend on them, or "
             "only through .data, .detach(), comparisons or step units; for those, "
             "use tg.fit_perceptron or tg.anneal"
         )
-    try:
-        for parameter in optimizer.params:
-            set_gradient(parameter, gradients.get(parameter))
-        optimizer.step()
-    finally:
-        optimizer.zero_grad()
+    for parameter in optimizer.params:
+        set_gradient(parameter, gradients.get(parameter))
 
 
 @dataclass
@@ -108,8 +114,15 @@ class Epochs:
         self._bar.show(self.steps_taken)
 
     def _rates(self, first: int, count: int) -> Array:
+        optimizer, steps = self.history.optimizer, self.training.steps
+        if optimizer._schedule is not None:  # the steps find their own rates; these are for show
+            if self.schedule is not None:
+                raise ValueError("the optimizer's lr is a function, and so is schedule; use one")
+            now = int(peek(optimizer._steps))
+            ahead = rates_ahead(optimizer._schedule, range(now, now + count * steps, steps))
+            return ahead if len(ahead) else np.zeros(1)
         if self.schedule is None:
-            return np.full(count, self.history.optimizer.lr)
+            return np.full(count, optimizer.lr)
         rates = [self.schedule(epoch) for epoch in range(first, first + count)]
         for epoch, rate in enumerate(rates, first):
             if rate is None or not 0 <= rate < math.inf:

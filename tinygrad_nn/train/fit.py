@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,9 +18,9 @@ from ..nn.losses import squared_error
 from ..nn.module import Module
 from ..nn.regularizers import Regularizer
 from ..nn.rows import check_columns, column_names
-from ..optim import Adam, Optimizer
+from ..optim import LBFGS, Adam, Optimizer, clip_grad_norm
 from .data import Table, checked_table, split
-from .epochs import Epochs, descend
+from .epochs import Epochs, hand_over
 from .history import History
 from .objective import BatchLoss, Loss
 from .ownership import Ownership
@@ -46,6 +46,7 @@ def fit(
     sample_weight: Any = None,
     schedule: Callable[[int], float] | None = None,
     regularizer: Regularizer | None = None,
+    clip_norm: float | None = None,
     validation: Any = None,
     patience: int | None = None,
     min_delta: float = 0.0,
@@ -60,7 +61,8 @@ def fit(
     """Train `model` in place, in machine code where that pays, and return the run's history.
 
     By default Adam at 0.01 takes about 5,000 steps. With `optim.SGD`, `batch_size=1` is standard
-    back-propagation and `batch_size=None` is accumulated back-propagation.
+    back-propagation and `batch_size=None` is accumulated back-propagation. `optim.LBFGS` takes all
+    the rows in each step. `clip_norm` bounds the 2-norm of each step's gradient.
 
     `schedule(epoch)` gives the learning rate. `validation` is `(X, y)` or a fraction of the rows;
     with `patience`, training stops after that many epochs without a validation loss lower by more
@@ -75,6 +77,8 @@ def fit(
         raise TypeError(f"loss is a function such as nn.cross_entropy, not {loss!r}")
     if patience is not None and check_size(patience, "patience") and validation is None:
         raise ValueError("patience needs validation data")
+    if clip_norm is not None and not clip_norm > 0:
+        raise ValueError(f"clip_norm must be above 0, not {clip_norm}")
     check_columns(model.columns, X)
     seed = new_seed() if seed is None else seed
     generator, dtype = Generator(seed), model._float_type()
@@ -82,6 +86,10 @@ def fit(
 
     rows = len(table.rows)
     size = rows if batch_size is None else min(check_size(batch_size, "batch_size"), rows)
+    if isinstance(
+        optimizer, LBFGS
+    ):  # its curvature comes from differences, which noise would spoil
+        size, epochs = rows, _DEFAULT_STEPS // optimizer.max_iter + 1 if epochs is None else epochs
     if epochs is None:
         epochs = max(_DEFAULT_LEAST_EPOCHS, math.ceil(_DEFAULT_STEPS / math.ceil(rows / size)))
     elif epochs != 0:
@@ -95,18 +103,33 @@ def fit(
         parameters[:] = [leaf for _, leaf in named if leaf.requires_grad]
         if current is default_optimizer:  # it also trains what a callback adds or thaws
             current.params[:] = dict.fromkeys([*current.params, *parameters])
-        moments = [leaf for kept in current.state() for leaf in kept.values()]
-        leaves = [*(leaf for _, leaf in named), *current.params, *moments, generator.position]
+        leaves = [*(leaf for _, leaf in named), *current.leaves(), generator.position]
         user_code = [model, loss, regularizer, current]
         return JobState(list(dict.fromkeys(leaves)), current.params, user_code)
 
-    def step(*batch: Value) -> Value:
+    def differentiate(batch: Sequence[Value]) -> tuple[Value, Value]:
+        """The error and the objective. The optimizer's parameters get the objective's gradient."""
         start = next_serial()
         error = batch_loss(*batch)
         objective = error if regularizer is None else regularizer(error, list(parameters))
         gradients = gradients_of(objective)
         ownership.check(gradients, start, history.optimizer.params)
-        descend(gradients, history.optimizer)
+        hand_over(gradients, history.optimizer)
+        if clip_norm is not None:
+            clip_grad_norm(history.optimizer.params, clip_norm)
+        return error, objective
+
+    def step(*batch: Value) -> Value:
+        current = history.optimizer
+        try:
+            error, objective = differentiate(batch)
+            if isinstance(current, LBFGS):  # it asks for the objective here, and then elsewhere
+                known = [objective]
+                current.step(lambda: known.pop() if known else differentiate(batch)[1])
+            else:
+                current.step()
+        finally:
+            current.zero_grad()
         return error
 
     training = Task(step, table.columns, rows, size, dtype, history.optimizer.rate)
