@@ -1,4 +1,11 @@
-"""A learning rate that follows the loss: up a little while it falls, down a lot when it rises."""
+"""A learning rate that follows the loss: up a little while it falls, down a lot when it rises.
+
+    python examples/adaptive_rate.py [TABLE]
+
+TABLE is a file of rows with a class in each, such as a UCI data set. The default is the two moons.
+"""
+
+import sys
 
 import matplotlib.pyplot as plt
 
@@ -13,12 +20,15 @@ def follow_the_loss(epoch, history):
         history.optimizer.lr = min(factor * history.optimizer.lr, 50)
 
 
-def main(epochs=1000, path="adaptive_rate.png"):
+def main(table=None, epochs=1000, path="adaptive_rate.png"):
     X, y = datasets.moons(200, noise=0.2, seed=0)
+    if table is not None:
+        X, y = datasets.read_table(table)
+        X, y = nn.Standardize(X).predict(X), tg.one_hot(y)
     figure, (losses, rates) = plt.subplots(2, figsize=(7, 6), sharex=True, layout="constrained")
     errors = {}
     for name, callback in [("fixed", None), ("following the loss", follow_the_loss)]:
-        model = nn.MLP([2, 8, 1], seed=0)
+        model = nn.MLP([X.shape[1], 8, y[0].size], seed=0)
         sgd = optim.SGD(model.parameters(), lr=0.5)
         history = tg.fit(
             model, X, y, optimizer=sgd, batch_size=None, epochs=epochs, callback=callback
@@ -35,4 +45,4 @@ def main(epochs=1000, path="adaptive_rate.png"):
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:2])
