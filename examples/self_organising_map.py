@@ -47,7 +47,7 @@ def main(side=5, steps=3000, path="self_organising_map.png"):
     for label, name, marker in [(1, "good", "o"), (0, "bad", "x")]:
         ax.scatter(*X[y == label].T, marker=marker, label=name)
     ax.set(xlabel="density", ylabel="sugar")
-    ax.legend()
+    ax.legend(loc="upper left")
     figure.savefig(path)
     print(f"see {path}")
     return error, ordered

@@ -42,7 +42,12 @@ def test_the_second_table_is_the_rest_of_what_takes_values():
         return found or getattr(getattr(special, name, None), "__name__", None)
 
     assert {name for name in THEIRS if key(name) not in NUMPY} == set()
-    assert set(NUMPY) - set(map(key, OURS | THEIRS)) - {getattr(np, "row_stack", None)} == set()
+    assert (
+        set(NUMPY)
+        - set(map(key, OURS | THEIRS))
+        - {getattr(np, "row_stack", None), np.linalg.cross}
+        == set()
+    )
 
 
 def test_every_layer_and_optimizer_is_there():

@@ -270,13 +270,22 @@ def test_an_example_that_is_no_batch(path):
 def test_functions_are_accurate_near_zero_and_in_the_tails(path, dtype):
     sizes = np.array([0, 1e-30, 1e-9, 1e-3, 0.7, 5, 30, 800, np.inf])
     x = np.concatenate([sizes, -sizes]).astype(dtype)
-    for name in ["expm1", "log1p", "arctan", "sinh", "cosh", "softplus", "tanh", "step"]:
+    inverses = ["arctan", "arcsin", "arccos", "arcsinh", "arccosh", "arctanh", "cbrt"]
+    for name in ["expm1", "log1p", "sinh", "cosh", "softplus", "tanh", "step", "erf", *inverses]:
         model = nn.Sequential(getattr(tg, name))
         model.unused = Value(0, dtype=dtype)  # its parameters give a model its type
         tg.export_onnx(model, x, path)
         with np.errstate(all="ignore"):
             expected = getattr(tg, name)(x).data
         np.testing.assert_allclose(run(path, x)[0], expected, TOLERANCE[dtype], err_msg=name)
+
+
+@np.errstate(all="ignore")
+def test_integer_division_never_stops_the_runtime(path):
+    X = np.array([[7, 2], [-7, 2], [7, -2], [5, 0], [-(2**63), -1], [2**62 + 1, 3]])
+    model = nn.Sequential(lambda x: tg.stack(divmod(x[:, 0], x[:, 1])))
+    tg.export_onnx(model, X, path)
+    np.testing.assert_array_equal(run(path, X)[0], divmod(*X.T), strict=True)
 
 
 def test_a_new_operation_exports_from_its_forward(path):

@@ -118,6 +118,11 @@ def test_a_network_compiles_saves_and_exports(name, tmp_path):
     assert_allclose(found, model.predict(rows), atol=1e-5, strict=True)
 
 
+def test_a_forgotten_state_is_named():
+    with pytest.raises(TypeError, match=r"gives a tuple.*take \[0\]"):
+        nn.Sequential(nn.LSTM(4, 3), nn.Linear(3, 1))(X)
+
+
 def test_cross_entropy_ignores_smooths_and_keeps_its_terms():
     labels = RNG.integers(-1, 4, size=(6, 5))
     shares = 0.9 * np.eye(4)[labels] + 0.1 / 4

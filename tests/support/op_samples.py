@@ -499,13 +499,14 @@ COMPOSED = {
     "deg2rad radians rad2deg degrees": lambda x: (
         np.deg2rad(np.degrees(x)) * np.radians(np.rad2deg(x))
     ),
-    "real imag conj": lambda x: np.real(x) * np.conj(x) + np.imag(x) + x.real * x.conj(),
+    "real imag conj": lambda x: np.real(x) * np.conj(x) + np.imag(x) + np.real_if_close(x.conj()),
     "expit log_expit logit": lambda x: special.logit(special.expit(x) / 2) * special.log_expit(x),
     "erf erfc ndtr": lambda x: special.erf(x) * special.erfc(x) + special.ndtr(x),
     "gammaln psi": lambda x: special.gammaln(x + 2) * special.psi(x + 2),
     "sort": lambda x: np.sort(x) * np.sort(x, 0) + np.sort(x, None)[:3],
     "sort by partition": lambda x: np.partition(x, 1, axis=1)[:, 1],
     "select": lambda x: np.select([x > 1, x > 0], [x * x, 2], -x),
+    "cross of linalg": lambda x: np.linalg.cross(x, x[0] ** 2) + divmod(1.25, x + 2)[1],
     "kron": lambda x: np.kron(x, x[0]),
     "cross": lambda x: np.cross(x, x[0] ** 2) * np.cross(x.T, [1, 2, 3], axisa=0),
     "gradient": lambda x: np.gradient(x, 0.5)[0] * np.gradient(x, [0, 1, 3], axis=1, edge_order=2),

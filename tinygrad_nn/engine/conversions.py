@@ -123,6 +123,8 @@ def _dropping(how: str) -> TypeError:
     return TypeError(
         f"{how} would drop this Value's gradient. Use .item() or .data for its numbers, "
         "tg.exp and the like for mathematics, and tg.stack to make an array of Values"
+        + ". From a layer that gives a tuple, as nn.LSTM does, take [0]"
+        * how.endswith("an array")
     )
 
 

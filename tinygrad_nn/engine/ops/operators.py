@@ -116,6 +116,9 @@ class Operators(Node):
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
+        return other // self, other % self
+
     def __neg__(self) -> Self:
         return self._apply(NEGATIVE, self)
 
