@@ -47,6 +47,9 @@ class Optimizer:
             raise ValueError("the optimizer was given no parameters")
         self._state: list[dict[str, Value]] = [{} for _ in self.params]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_steps": constant(np.int64(0))} | state)  # older pickles have no count
+
     @property
     def lr(self) -> float:
         """The rate of the next step. A group's own rate follows a change in proportion."""
