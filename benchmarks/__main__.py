@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import json
 import math
 import sys
@@ -11,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from . import report, tables
-from .measure import Bench
+from .measure import Bench, environment
 
 _COMMANDS = {
     "training": "fit against the fastest peer on nine networks (the default)",
     "networks": "fit against JAX and PyTorch on ten other architectures",
+    "calls": "functions called from the user's own loop, with and without jit",
     "other": "hand-written loops, compilation, other layers, estimators, memory and more",
     "random": "random small networks, the worst ratio first",
-    "growth": "ten times the work, and the automatic backend against the eager one",
+    "growth": "ten times the work, long loops, large embeddings and repeated short fits",
+    "auto": "the automatic backend against the better of the other two, on the ten architectures",
 }
 
 
@@ -28,13 +31,25 @@ def _parser() -> argparse.ArgumentParser:
     for name, about in _COMMANDS.items():
         add = commands.add_parser(name, help=about, description=about).add_argument
         add("--rows", nargs="+", default=["*"], metavar="NAME", help="names, or patterns with *")
-        add("--peers", nargs="*", choices=tables.PEERS, help="with no names, time only our side")
-        add("--seconds", type=float, default=0.5, help="of one warm run (default: %(default)s)")
-        repeats = 2 if name in ("networks", "random", "growth") else 3
+        add(
+            "--peers",
+            nargs="*",
+            choices=tables.PEER_NAMES,
+            help="with no names, time only our side",
+        )
+        add("--seconds", type=float, default=0.3, help="of one warm run (default: %(default)s)")
+        repeats = {"training": 3, "other": 3, "calls": 3, "auto": 1}.get(name, 2)
         add("--repeats", type=int, default=repeats, help="the best counts (default: %(default)s)")
         add("--json", type=Path, metavar="FILE", help="save the results")
         add("--reuse", type=Path, metavar="FILE", help="take the peers' results from a saved run")
-        if name == "networks":
+        add("--vector-bits", type=int, choices=[256], help="hold every library to AVX2")
+        if name == "calls":
+            add(
+                "--scale", type=float, nargs="+", default=[1, 1.4], help="each multiplies all sizes"
+            )
+        if name == "auto":
+            add("--steps", type=int, nargs="+", default=[16, 96], help="the lengths of the fits")
+        if name in ("networks", "auto"):
             add("--scale", type=float, default=1, help="multiplies widths, lengths and batches")
         if name == "random":
             add("--seed", type=int, default=0)
@@ -50,12 +65,8 @@ def _load(path: Path) -> Any:
 
 
 def _rows(args: argparse.Namespace) -> list[tables.Row]:
-    if args.command == "random":
-        rows = list(tables.random_nets(args.seed, args.count))
-    elif args.command == "networks":
-        rows = list(tables.architectures(args.scale))
-    else:
-        rows = list(getattr(tables, args.command)())
+    table = getattr(tables, "architectures" if args.command == "networks" else args.command)
+    rows = list(table(*(getattr(args, name) for name in inspect.signature(table).parameters)))
     for pattern in args.rows:
         if not any(fnmatch(row.name, pattern) for row in rows):
             raise ValueError(f"no row matches {pattern!r}; there are {[row.name for row in rows]}")
@@ -63,13 +74,15 @@ def _rows(args: argparse.Namespace) -> list[tables.Row]:
 
 
 def _measure(args: argparse.Namespace) -> int:
-    rows, machine = _rows(args), report.machine()
+    rows, machine = _rows(args), report.machine(args.vector_bits)
     saved: dict[str, Any] = {"machine": machine, "jobs": {}, "rows": []}
     if args.reuse:
         saved = _load(args.reuse)
     if saved["machine"] != machine:
         print(f"The reused results are from another set-up: {saved['machine']}", file=sys.stderr)
-    bench = Bench(args.seconds, args.repeats, args.peers, saved["jobs"])
+    bench = Bench(
+        args.seconds, args.repeats, environment(args.vector_bits), args.peers, saved["jobs"]
+    )
     verdicts = []
     for row in rows:
         verdicts.append(verdict := bench.judge(row))

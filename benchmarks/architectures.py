@@ -18,8 +18,8 @@ Layer = Callable[[Sequence[Any], Any], Any]  # of all the weights, and an input
 class Builder:
     """Draws the starting weights. A layer remembers where in the list its own are."""
 
-    def __init__(self, xp: Any, seed: int) -> None:
-        self.xp, self.rng = xp, np.random.default_rng([seed, 1])
+    def __init__(self, xp: Any, seed: int, plan: str = "") -> None:
+        self.xp, self.rng, self.plan = xp, np.random.default_rng([seed, 1]), plan.split()
         self.weights: list[Any] = []
 
     def weight(self, shape: tuple[int, ...], spread: float, mean: float = 0) -> int:
@@ -31,15 +31,8 @@ class Builder:
         return lambda p, x: xp.linear(x, p[w], p[b])
 
     def mlp(self, sizes: Sequence[int], activation: Callable[[Any], Any]) -> Layer:
-        first, *rest = (self.linear(*pair) for pair in pairwise(sizes))
-
-        def forward(p: Any, x: Any) -> Any:
-            x = first(p, x)
-            for layer in rest:
-                x = layer(p, activation(x))
-            return x
-
-        return forward
+        between = _weightless(activation)
+        return _chain([f for pair in pairwise(sizes) for f in (between, self.linear(*pair))][1:])
 
     def embedding(self, words: int, width: int) -> Layer:
         xp, table = self.xp, self.weight((words, width), 1)
@@ -49,9 +42,9 @@ class Builder:
         gain, bias = self.weight((width,), 0, 1), self.weight((width,), 0)
         return lambda p, x: normalise(x, p[gain], p[bias])
 
-    def conv(self, n_in: int, n_out: int, side: int = 3) -> Layer:
+    def conv(self, n_in: int, n_out: int, side: int = 3, padding: str = "same") -> Layer:
         xp, w = self.xp, self.weight((n_out, n_in, side, side), n_in**-0.5 / side)
-        return lambda p, x: xp.conv2d(x, p[w])
+        return lambda p, x: xp.conv2d(x, p[w], padding)
 
     def attention(self, width: int, heads: int) -> Layer:
         xp, project, merge = self.xp, self.linear(width, 3 * width), self.linear(width, width)
@@ -69,6 +62,23 @@ class Builder:
         w, u = self.weight((n_in, gates), n_in**-0.5), self.weight((units, gates), units**-0.5 / 2)
         b = self.weight((gates,), 0.1)
         return lambda p, x: run(x, p[w], p[u], p[b])
+
+
+def _chain(layers: Sequence[Layer]) -> Layer:
+    def forward(p: Any, x: Any) -> Any:
+        for layer in layers:
+            x = layer(p, x)
+        return x
+
+    return forward
+
+
+def _weightless(function: Callable[[Any], Any]) -> Layer:
+    return lambda _, x: function(x)
+
+
+def _residual(branch: Layer) -> Layer:
+    return lambda p, x: x + branch(p, x)
 
 
 def gpt(b: Builder, words: int, context: int, head_width: int, heads: int, blocks: int) -> Layer:
@@ -199,3 +209,46 @@ def resnet(b: Builder, side: int, channels: int, blocks: int) -> Layer:
         return head(p, xp.mean_of_pixels(x))
 
     return forward
+
+
+def elman(b: Builder, steps: int, n_in: int, units: int) -> Layer:
+    return _chain([b.recurrence("elman", n_in, units), b.linear(units, 4)])
+
+
+def conv(b: Builder, side: int, first: int, second: int) -> Layer:
+    """Two pooled 5 × 5 convolutions, with so many channels."""
+    xp, layers = b.xp, [_weightless(b.xp.images)]
+    for n_in, n_out in pairwise((1, first, second)):
+        layers += [b.conv(n_in, n_out, 5, "valid"), _weightless(lambda x: xp.relu(xp.halved(x)))]
+        side = (side - 4) // 2
+    return _chain([*layers, _weightless(xp.flatten), b.linear(second * side * side, 10)])
+
+
+def dropout(b: Builder, n_in: int, units: int) -> Layer:
+    xp, layers = b.xp, []
+    for n in (n_in, units):
+        layers += [b.linear(n, units), b.norm(xp.layer_norm, units)]
+        layers.append(_weightless(lambda x: xp.dropout(xp.relu(x), 0.1)))
+    return _chain([*layers, b.linear(units, 10)])
+
+
+def mixed(b: Builder, n_in: int, length: int, width: int, heads: int, classes: int) -> Layer:
+    """The layers that the plan names, on "tokens", "vectors" or "images" of a side `length`."""
+    xp = b.xp
+    makers: dict[str, Callable[[], Layer]] = {
+        "tokens": lambda: b.embedding(n_in, width),
+        "vectors": lambda: b.linear(n_in, width),
+        "images": lambda: _chain([_weightless(xp.images), b.conv(n_in, width)]),
+        "attention": lambda: _residual(b.attention(width, heads)),
+        "dense": lambda: b.linear(width, width),
+        "conv": lambda: b.conv(width, width),
+        "layer_norm": lambda: b.norm(xp.layer_norm, width),
+        "batch_norm": lambda: b.norm(xp.batch_norm, width),
+        "lstm": lambda: b.recurrence("lstm", width, width),
+        "elman": lambda: b.recurrence("elman", width, width),
+        "mean": lambda: _weightless(lambda x: x.mean(1)),
+    }
+    layers = [
+        makers[name]() if name in makers else _weightless(getattr(xp, name)) for name in b.plan
+    ]
+    return _chain([*layers, b.linear(width, classes)])

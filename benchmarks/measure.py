@@ -12,29 +12,39 @@ from pathlib import Path
 from typing import Any
 
 from .contenders import Stopwatch
-from .tables import PEERS, Row
+from .tables import PEER_NAMES, Row
 from .worker import Job, Result
 
 Verdict = dict[str, Any]
 
 _PATIENCE = 600  # seconds for one process
 _PEERS_SHARE = 0.2  # of our run's length: their timing holds no set-up to spread out
+_AVX2 = {
+    "TINYGRAD_NN_VECTOR_BITS": "256",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
-def _environment() -> dict[str, str]:
-    """Without the variables that hold a library back."""
-    tuning = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "XLA_FLAGS", "PYTHONDONTWRITEBYTECODE")
-    return {k: v for k, v in os.environ.items() if k not in tuning and not k.endswith("_THREADS")}
+def environment(vector_bits: int | None) -> dict[str, str]:
+    """Without the variables that hold a library back, unless all are held to 256-bit vectors."""
+    tuning = (*_AVX2, "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+    kept = {k: v for k, v in os.environ.items() if k not in tuning and not k.endswith("_THREADS")}
+    return kept | _AVX2 if vector_bits == 256 else kept
 
 
-def _in_new_process(job: Job, seconds: float, repeats: int) -> Result:
+def _in_new_process(job: Job, seconds: float, repeats: int, env: dict[str, str]) -> Result:
     arguments = [job.to_json(), str(seconds), str(repeats)]
     try:
         with Stopwatch() as watch:
             output = subprocess.check_output(
                 [sys.executable, "-m", f"{__package__}.worker", *arguments],
                 cwd=Path(__file__).parent.parent,
-                env=_environment(),
+                env=env,
                 timeout=_PATIENCE,
             )
     except subprocess.CalledProcessError as error:  # its traceback is on the screen already
@@ -48,6 +58,7 @@ def _in_new_process(job: Job, seconds: float, repeats: int) -> Result:
 class Bench:
     seconds: float
     repeats: int
+    env: dict[str, str]
     peers: list[str] | None = None  # None: each row's usual ones
     saved: dict[str, Result] = field(default_factory=dict)  # peers' results, by job
     results: dict[str, Result] = field(default_factory=dict)
@@ -57,9 +68,9 @@ class Bench:
             return self.saved[key] | {"reused": True}
         if (key := job.to_json()) not in self.results:
             seconds = self.seconds * (_PEERS_SHARE if peer else 1)
-            tries = [_in_new_process(job, seconds, self.repeats)]
+            tries = [_in_new_process(job, seconds, self.repeats, self.env)]
             while job.cold and len(tries) < self.repeats and "step" in tries[-1]:
-                tries.append(_in_new_process(job, seconds, self.repeats))
+                tries.append(_in_new_process(job, seconds, self.repeats, self.env))
             self.results[key] = tries[-1]
             if "step" in tries[-1]:
                 for figure in ("step", "call", "first", "process", "memory"):
@@ -67,14 +78,14 @@ class Bench:
         return self.results[key]
 
     def _wanted(self, row: Row, name: str) -> bool:
-        if self.peers is None or name not in PEERS:
+        if self.peers is None or name not in PEER_NAMES:
             return name not in row.optional
         return name in self.peers
 
     def judge(self, row: Row) -> Verdict:
         ours = self._result(row.ours, peer=False)
         others = {
-            name: self._result(job, peer=name in PEERS)
+            name: self._result(job, peer=name in PEER_NAMES)
             for name, job in row.against.items()
             if self._wanted(row, name)
         }

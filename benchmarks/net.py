@@ -13,16 +13,13 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 MOMENTUM = 0.9
-KERNEL = 5
 
 
 @dataclass(frozen=True)
 class Net:
     """`kind` says how to read `sizes`:
 
-    - "mlp": the widths. So too "scalars", which has a Value for each weight, and "norm", which has
-      layer norm before and dropout after each hidden activation.
-    - "conv": the channels of pooled 5×5 convolutions of square images, then the classes.
+    - "mlp": the widths. So too "scalars", which has a Value for each weight.
     - "elman": inputs, hidden units and outputs of a tanh recurrence.
     """
 
@@ -35,8 +32,7 @@ class Net:
     optimizer: str = "sgd"
     lr: float = 0.1
     kind: str = "mlp"
-    length: int = 0  # of an image's side, or of a sequence
-    dropout: float = 0.0
+    length: int = 0  # of a sequence
     seed: int = 0
     check_steps: int = 50  # the least length of the run on which losses are compared
 
@@ -51,23 +47,15 @@ class Net:
         output = "sigmoid" if self.loss == "squared_error" else "linear"
         return [self.activation] * (len(self.sizes) - 2) + [output]
 
-    @property
-    def features(self) -> int:
-        """How many numbers a "conv" net's last layer takes."""
-        side = self.length
-        for _ in self.sizes[2:]:
-            side = (side - KERNEL + 1) // 2
-        return self.sizes[-2] * side * side
-
     def data(self) -> tuple[Array, Array]:
         """Random rows, classed by a noisy linear rule so that the loss falls but never to zero."""
         n_in, n_out = self.sizes[0], self.sizes[-1]
         if (self.rows, n_in, n_out) == (4, 2, 1):
             xor = np.array([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]], self.dtype)
             return xor[:, :2].copy(), xor[:, 2:].copy()
-        shapes = {"conv": (n_in, self.length, self.length), "elman": (self.length, n_in)}
+        shape = (self.length, n_in) if self.kind == "elman" else (n_in,)
         rng = np.random.default_rng([self.seed, 0])
-        X: Array = np.empty((self.rows, *shapes.get(self.kind, (n_in,))), self.dtype)
+        X: Array = np.empty((self.rows, *shape), self.dtype)
         rng.random(out=X, dtype=X.dtype)  # in place, so that the peak of memory is not set here
         X *= 2
         X -= 1
@@ -84,16 +72,10 @@ class Net:
         rng = np.random.default_rng([self.seed, 1])
         found: list[Array] = []
         for i, (n_in, n_out) in enumerate(pairwise(self.sizes)):
-            hidden = i < len(self.sizes) - 2
-            shape: tuple[int, ...] = (n_in, n_out)
-            if self.kind == "conv":
-                shape = (n_out, n_in, KERNEL, KERNEL) if hidden else (self.features, n_out)
-            found.append(rng.normal(0, math.sqrt(n_out / math.prod(shape)), shape))
-            if self.kind == "elman" and hidden:
+            found.append(rng.normal(0, math.sqrt(1 / n_in), (n_in, n_out)))
+            if self.kind == "elman" and i == 0:
                 found.append(rng.normal(0, 0.5 / math.sqrt(n_out), (n_out, n_out)))
             found.append(rng.normal(0, 0.1, n_out))
-            if self.kind == "norm" and hidden:
-                found += [np.ones(n_out), np.zeros(n_out)]
         return [array.astype(self.dtype) for array in found]
 
     def __str__(self) -> str:

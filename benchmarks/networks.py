@@ -1,11 +1,4 @@
-"""The architectures' sizes and data. To profile one:
-
-from benchmarks.contenders.ours_networks import prepare
-from benchmarks.networks import network
-
-model, X, y, options = prepare(network("gpt"))
-tg.fit(model, X, y, epochs=10, **options)
-"""
+"""The architectures' sizes and data."""
 
 from __future__ import annotations
 
@@ -27,10 +20,13 @@ class Network(Net):
     lr: float = 0.001
     loss: str = "mse"
     check_steps: int = 4
+    plan: str = ""  # the layers of a "mixed" network
 
     def build(self, xp: Any) -> tuple[Layer, list[Array]]:
         """The forward pass in the library `xp`, and the starting weights."""
-        forward = getattr(architectures, self.kind)(builder := Builder(xp, self.seed), *self.sizes)
+        forward = getattr(architectures, self.kind)(
+            builder := Builder(xp, self.seed, self.plan), *self.sizes
+        )
         return forward, [weight.astype(self.dtype) for weight in builder.weights]
 
     def data(self) -> tuple[Array, Array]:
@@ -65,16 +61,30 @@ class Network(Net):
             case "ensemble", (members, n_in, _):
                 X = rng.normal(size=(rows, n_in))
                 return X, np.sin(X[:, :1]) + rng.normal(0, 0.1, (rows, members))
-            case "resnet", (side, *_):
-                y = rng.integers(10, size=rows)
-                return rng.normal(size=(rows, 3, side, side)) + y[:, None, None, None] / 10, y
+            case "resnet" | "conv", (side, *_):
+                return _classed(rng, (rows, 1 if self.kind == "conv" else 3, side, side), 10)
+            case "elman", (steps, n_in, _):
+                return _classed(rng, (rows, steps, n_in), 4)
+            case "dropout", (n_in, _):
+                return _classed(rng, (rows, n_in), 10)
+            case "mixed", (words, length, *_, classes) if "tokens" in self.plan:
+                return (X := rng.integers(words, size=(rows, length))), X[:, -1] % classes
+            case "mixed", (n_in, length, *_, classes):
+                shape = (n_in, length, length) if "images" in self.plan else (length, n_in)
+                return _classed(rng, (rows, *shape), classes)
         raise ValueError(f"there is no architecture {self.kind!r} of sizes {self.sizes}")
 
     def __str__(self) -> str:
         code = getattr(architectures, self.kind).__code__
         names = code.co_varnames[1 : code.co_argcount]
         sizes = [f"{name} {size:,}" for name, size in zip(names, self.sizes, strict=True)]
+        sizes = [self.plan] * bool(self.plan) + sizes
         return ", ".join([*sizes, f"batch {self.batch or self.rows:,}", self.dtype, self.optimizer])
+
+
+def _classed(rng: np.random.Generator, shape: tuple[int, ...], classes: int) -> tuple[Array, Array]:
+    y = rng.integers(classes, size=shape[0])
+    return (rng.normal(size=shape).T + y / classes).T, y
 
 
 def scaled(size: int, scale: float) -> int:

@@ -20,16 +20,19 @@ _LIBRARIES = (
     "jax",
     "torch",
     "scikit-learn",
+    "scipy",
+    "onnxruntime",
     "autograd",
     "micrograd",
 )
 
 
-def machine() -> str:
+def machine(vector_bits: int | None) -> str:
     # Not from llvmlite: a worker's peak of memory starts from the size of this process.
     info = path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
     named = re.search(r"model name\s*: (.*)", info)
     vectors = " with AVX-512" if "avx512f" in info else " with AVX2" if "avx2" in info else ""
+    vectors += f" held to {vector_bits} bits" if vector_bits else ""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = {found.name: found.version for found in distributions()}
     libraries = ", ".join(f"{name} {versions[name]}" for name in _LIBRARIES if name in versions)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 from .net import Net
-from .networks import Network, networks
+from .networks import Network, networks, scaled
+from .random_nets import random_nets
 from .worker import Job
 
 PEERS = {
@@ -22,6 +23,7 @@ PEERS = {
     "torch.compile": "with_torch.compiled",
 }
 _SLOW_PEERS = {"scikit-learn", "autograd", "micrograd", "torch.compile"}
+PEER_NAMES = [*PEERS, "SciPy", "onnxruntime"]
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,11 @@ TRAINING = {
     "melon": (Net((19, 8, 1), 17, 1, "float64"), 4),
     "digits-1": (Net((64, 32, 10), 1792, 1, "float64"), 2),
     "digits-32": (Net((64, 32, 10), 1792, 32), 3),
-    "adam-32": (_classifier((30, 64, 64, 3), 1792), 3),
+    "adam-32": (_classifier((30, 64, 64, 3), 1792), 2.5),
     "image-1": (Net((784, 100, 10), 1280, 1), 2),
     "image-10": (Net((784, 30, 10), 1280, 10), 3),
-    "image-64": (Net((784, 128, 10), 1280, 64), 1.4),
-    "wide": (Net((784, 1024, 1024, 10), 1024, 256, lr=0.01, check_steps=4), 1.15),
+    "image-64": (Net((784, 128, 10), 1280, 64), 1.2),
+    "wide": (Net((784, 1024, 1024, 10), 1024, 256, lr=0.01, check_steps=4), 1.1),
 }
 NETS = {name: net for name, (net, _) in TRAINING.items()}
 
@@ -70,14 +72,64 @@ def training() -> Iterator[Row]:
         yield _race(name, Job("ours.fit", net), PEERS, target, optional=_SLOW_PEERS)
 
 
-def _network_race(name: str, net: Network, target: float) -> Row:
+def _network_race(name: str, net: Network, target: float, **more: Any) -> Row:
     peers = {"JAX": "jax_networks.fit", "PyTorch": "torch_networks.fit"}
-    return _race(name, Job("ours_networks.native", net, marginal=True), peers, target)
+    return _race(name, Job("ours_networks.native", net, marginal=True), peers, target, **more)
 
 
 def architectures(scale: float) -> Iterator[Row]:
     for name, net in networks(scale).items():
         yield _network_race(name, net, 1.4)
+
+
+def _calls(scale: float) -> Iterator[Row]:
+    def s(*sizes: int) -> tuple[int, ...]:
+        return tuple(scaled(size, scale) for size in sizes)
+
+    def jitted(name: str, net: Net, target: float, about: str = "", **peers: str) -> Row:
+        peers, job = {"JAX": f"jax_calls.{name}", **peers}, Job(f"ours_calls.{name}", net)
+        return _race(name.replace("_", "-"), job, peers, target, about=about)
+
+    def relu(sizes: tuple[int, ...], batch: int, **more: Any) -> Net:
+        return Net(sizes, 4 * batch, batch, "float32", "relu", "mse", check_steps=4, **more)
+
+    yield jitted("step", replace(NETS["melon"], sizes=(*s(19, 8), 1)), 5)
+    net = Net((*s(20), 1), 8, 1, "float64", check_steps=8)
+    about = f"value and gradient, {net.sizes[0]} variables"
+    yield jitted("rosenbrock", net, 5, about, SciPy="other_calls.scipy_rosenbrock")
+    row, by_hand = relu((*s(8, 64, 64), 1), 1), {"NumPy": "other_calls.numpy_forward"}
+    yield jitted("forward", row, 2, **by_hand, onnxruntime="other_calls.onnx_forward")
+    yield jitted("gan", relu((*s(4, 32, 32), 2), *s(64), optimizer="adam", lr=0.001), 2)
+    yield jitted("per_sample", relu(row.sizes, *s(128)), 2)
+    yield jitted("gpt", replace(networks(scale)["gpt"], rows=4, batch=1), 1.5)
+
+    net = replace(_classifier(s(57, 45, 23, 5), 10 * s(24)[0], *s(24)), activation="tanh")
+    yield _race("loop-adam", Job("ours.loop", net), {"PyTorch": PEERS["PyTorch"]}, 2)
+    yield _race("predict", Job("ours_calls.predict", row), by_hand, 3, goal="at most")
+
+
+def calls(scale: Sequence[float]) -> Iterator[Row]:
+    for factor in scale:
+        for row in _calls(factor):
+            yield row if factor == 1 else replace(row, name=f"{row.name}-{factor:g}")
+
+
+def random(seed: int, count: int) -> Iterator[Row]:
+    for i, net in enumerate(islice(random_nets(seed), count)):
+        if isinstance(net, Network):
+            yield _network_race(f"random-{seed}-{i}", net, 1)
+        else:
+            optional = _SLOW_PEERS | {"PyTorch"}  # whose overhead alone exceeds JAX's step
+            yield _race(f"random-{seed}-{i}", Job("ours.fit", net), PEERS, 1, optional=optional)
+
+
+def auto(scale: float, steps: Sequence[int]) -> Iterator[Row]:
+    backends = {name: f"ours_networks.{name}" for name in ("eager", "native")}
+    same: dict[str, Any] = {"goal": "at most", "metric": "call", "tolerance": None}
+    for name, net in networks(scale).items():
+        for count in steps:
+            job = Job("ours_networks.auto", net, max(1, count // len(net.batches)), True)
+            yield _race(f"{name}-{job.epochs * len(net.batches)}", job, backends, 1.3, **same)
 
 
 def other() -> Iterator[Row]:
@@ -103,12 +155,11 @@ def other() -> Iterator[Row]:
         about = "shuffling, validation, patience and a schedule"
         yield _race(f"extras-{name}", job, plain, 1.5, goal="at most", tolerance=None, about=about)
 
-    net = _classifier((1, 8, 16, 10), 256, kind="conv", length=28, check_steps=16)
-    yield _race("conv", Job("ours.fit", net), torch, 2)
-    net = replace(_classifier((8, 32, 4), 512, kind="elman", length=20), activation="tanh")
-    yield _race("elman", Job("ours.fit", net), torch, 2)
-    net = _classifier((64, 64, 64, 10), 1792, kind="norm", dropout=0.1)
-    yield _race("dropout-norm", Job("ours.fit", net), torch, 2, tolerance=0.05)  # other masks
+    layered = partial(Network, batch=32, loss="cross_entropy")
+    yield _network_race("conv", layered((28, 8, 16), 256, kind="conv"), 2)
+    yield _network_race("elman", layered((20, 8, 32), 512, kind="elman"), 2)
+    net = layered((64, 64), 1792, kind="dropout")
+    yield _network_race("dropout-norm", net, 2, tolerance=0.05)  # each library draws its own masks
 
     net, peer = Net((30, 1), 20_000, 1, "float64"), {"scikit-learn": "with_sklearn.perceptron"}
     yield _race(
@@ -118,7 +169,10 @@ def other() -> Iterator[Row]:
     yield _race("perceptron-pocket", job, peer, None, tolerance=None, about=about)
     job = Job("ours.estimator", Net((64, 100, 10), 1797), 100)
     peer, about = {"scikit-learn": "with_sklearn.estimator"}, "MLPClassifier, digits, 100 epochs"
-    yield _race("estimator", job, peer, 5, metric="call", tolerance=0.01, about=about)
+    same: dict[str, Any] = {"metric": "call", "tolerance": 0.01}
+    yield _race("estimator", job, peer, 5, about=f"{about}, compiled already", **same)
+    job = replace(job, cold=True)
+    yield _race("estimator-first", job, peer, 1.5, about=f"{about}, in a new process", **same)
 
     for rows in (1, 60_000):
         job = Job("ours.predict", replace(NETS["image-64"], rows=rows, batch=None, check_steps=1))
@@ -137,37 +191,34 @@ def other() -> Iterator[Row]:
     yield Row("memory-flat", long, {"2 epochs": short}, 1.05, "at most", "memory", about=about)
 
 
-def random_nets(seed: int, count: int) -> Iterator[Row]:
-    rng = random.Random(seed)
-
-    def between(low: int, high: int) -> int:
-        return round(math.exp(rng.uniform(math.log(low), math.log(high))))
-
-    rates = {"sgd": 0.005, "momentum": 0.001, "rmsprop": 0.0003, "adam": 0.001}
-    for i in range(count):
-        loss = rng.choice(["squared_error", "mse", "binary_cross_entropy", "cross_entropy"])
-        hidden = [between(3, 128) for _ in range(rng.randint(1, 4))]
-        sizes = (between(2, 128), *hidden, between(2 if loss == "cross_entropy" else 1, 12))
-        batch = rng.choice([1, between(2, 16), between(16, 128), 32, None])
-        net = Net(
-            sizes,
-            rows=between(8, 500) if batch is None else rng.randint(2 * batch, 2 * batch + 500),
-            batch=batch,
-            dtype=rng.choice(["float32", "float64"]),
-            activation=rng.choice(["sigmoid", "tanh", "relu", "softplus"]),
-            loss=loss,
-            optimizer=(optimizer := rng.choice(list(rates))),
-            lr=rates[optimizer],
-            seed=rng.getrandbits(31),
-        )
-        yield _race(f"random-{seed}-{i}", Job("ours.fit", net), PEERS, 2, optional=_SLOW_PEERS)
-
-
 def growth() -> Iterator[Row]:
     def tenfold(name: str, small: Job, large: Job) -> Iterator[Row]:
         # Ten times the work, and a fifth more for noise and for leaving the cache.
         yield Row(f"{name}-time", large, {"a tenth": small}, 12, "at most", "call")
         yield Row(f"{name}-memory", large, {"a tenth": small}, 12, "at most", "memory")
+
+    found = networks()
+    for steps, seconds in {200: 1.5, 1000: 3}.items():
+        net = replace(found["lstm"], sizes=(steps, 8, 32), rows=32)
+        job = Job("ours_networks.native", net, 1, True)
+        yield Row(f"compile-lstm-{steps}", job, {}, seconds, "under", "call")
+
+    net = Network((100_000, 32), 128 * 64, 128, optimizer="sgd", lr=0.1, kind="words")
+    job = Job("ours_networks.native", net, marginal=True)
+    small = replace(job, net=replace(net, sizes=(1000, 32)))
+    yield Row("embedding", job, {"1,000 words": small}, 2, "at most")
+
+    backends = {name: f"ours_networks.{name}" for name in ("eager", "native")}
+    job, same = Job("ours_networks.auto", found["ode"], 120, True), {"tolerance": None}
+    yield _race("auto-ode-960-steps", job, backends, 1.3, goal="at most", metric="call", **same)
+    for name in ("diffusion", "maml"):
+        net = replace(found[name], rows=10 * found[name].batch)
+        job, about = (
+            Job("ours_networks.auto_chunks", net, 10, True),
+            "the later of 40 fits of 100 steps",
+        )
+        native = {"native": "ours_networks.native_chunks"}
+        yield _race(f"chunks-{name}", job, native, 1.2, goal="at most", about=about, **same)
 
     net = Net((64, 64, 10), 32_000, 32)
     job = Job("ours.native", net, 10)

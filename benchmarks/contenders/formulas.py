@@ -35,9 +35,14 @@ def dense_data(net: Net) -> tuple[Any, Any]:
     return X, np.eye(net.sizes[-1], dtype=net.dtype)[y] if y.ndim == 1 else y
 
 
-def loss(weights: Sequence[Any], x: Any, y: Any, net: Net, f: Functions) -> Any:
+def forward(weights: Sequence[Any], x: Any, net: Net, f: Functions) -> Any:
     for weight, bias, name in zip(weights[::2], weights[1::2], net.activations, strict=True):
         x = f[name](x @ weight + bias)
+    return x
+
+
+def loss(weights: Sequence[Any], x: Any, y: Any, net: Net, f: Functions) -> Any:
+    x = forward(weights, x, net, f)
     match net.loss:
         case "squared_error":
             return ((x - y) ** 2).sum() * (0.5 / len(y))
@@ -66,6 +71,13 @@ def update(net: Net, xp: Any, weight: Any, grad: Any, kept: Any, step: Any) -> t
             size, scale = net.lr / (1 - 0.9**step), (1 - 0.999**step) ** -0.5
             return weight - size * mean / (xp.sqrt(square) * scale + 1e-8), [mean, square]
     return weight - net.lr * grad, kept
+
+
+def descend(net: Net, xp: Any, state: Any, grads: Sequence[Any]) -> Any:
+    """The next weights, kept arrays and step number."""
+    weights, kept, number = state
+    new = [update(net, xp, *each, number) for each in zip(weights, grads, kept, strict=True)]
+    return [weight for weight, _ in new], [slots for _, slots in new], number + 1
 
 
 def start_state(net: Net, weights: list[Any] | None = None) -> tuple[list[Any], list[Any]]:

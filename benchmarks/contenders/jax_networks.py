@@ -18,6 +18,8 @@ _LIGHT = 200e-6  # seconds of a step, below which unrolling can matter and Pytho
 
 
 class Jax(Layers):
+    key: Any  # set for each step
+
     def __init__(self, unroll: int = 1) -> None:
         super().__init__(jax.nn, jnp, jax)
         self.gelu, self._unroll = partial(jax.nn.gelu, approximate=False), unroll
@@ -46,9 +48,23 @@ class Jax(Layers):
     def images(self, x: Any) -> Any:
         return x.transpose(0, 2, 3, 1)
 
-    def conv2d(self, x: Any, kernels: Any) -> Any:
+    def conv2d(self, x: Any, kernels: Any, padding: str) -> Any:
         layouts = ("NHWC", "OIHW", "NHWC")
-        return lax.conv_general_dilated(x, kernels, (1, 1), "SAME", dimension_numbers=layouts)
+        return lax.conv_general_dilated(
+            x, kernels, (1, 1), padding.upper(), dimension_numbers=layouts
+        )
+
+    def halved(self, x: Any) -> Any:
+        rows, side, _, channels = x.shape  # the gradient of lax.reduce_window is far slower
+        x = x[:, : side // 2 * 2, : side // 2 * 2]
+        return x.reshape(rows, side // 2, 2, side // 2, 2, channels).max((2, 4))
+
+    def flatten(self, x: Any) -> Any:
+        return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+    def dropout(self, x: Any, rate: float) -> Any:
+        self.key, key = jax.random.split(self.key)
+        return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
 
     def mean_of_pixels(self, x: Any) -> Any:
         return x.mean((1, 2))
@@ -69,22 +85,22 @@ def fit(net: Network) -> Runs:
     yield (stepwise := _way(net, in_one_call=False))
     is_light = stepwise(1).seconds < _LIGHT * len(net.batches)
     yield _way(net, in_one_call=True)
-    if is_light or net.kind in ("lstm", "ode"):
+    if is_light or {net.kind, *net.plan.split()} & {"lstm", "elman", "ode"}:
         yield _way(net, in_one_call=is_light, unroll=4 if is_light else 2)
 
 
 def _way(net: Network, in_one_call: bool, unroll: int = 1) -> Run:
-    forward, weights = net.build(Jax(unroll))
+    forward, weights = net.build(xp := Jax(unroll))
     data = jax.device_put([a.reshape(len(net.batches), -1, *a.shape[1:]) for a in net.data()])
     batches = list(zip(*data, strict=True))
 
+    def batch_loss(weights: Any, x: Any, y: Any) -> Any:
+        return _loss(net.loss, forward(weights, x), y)
+
     def step(state: Any, batch: Any) -> tuple[Any, Any]:
-        weights, kept, number = state
-        loss, grads = jax.value_and_grad(lambda p: _loss(net.loss, forward(p, batch[0]), batch[1]))(
-            weights
-        )
-        new = list(map(partial(formulas.update, net, jnp, step=number), weights, grads, kept))
-        return ([weight for weight, _ in new], [slots for _, slots in new], number + 1), loss
+        xp.key = jax.random.fold_in(jax.random.key(0), state[2].astype(jnp.uint32))
+        loss, grads = jax.value_and_grad(batch_loss)(state[0], *batch)
+        return formulas.descend(net, jnp, state, grads), loss
 
     @partial(jax.jit, donate_argnums=0)
     def scanned(state: Any, data: Any, epochs: Any) -> Any:

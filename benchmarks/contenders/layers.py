@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Layers:
-    """Names that are not here, such as `tanh`, are set by each library's subclass."""
+    """Each library adds `layer_norm`, `batch_norm`, `conv2d`, `halved` (pooling) and `dropout`."""
 
     tanh: Any
     sigmoid: Any
@@ -72,6 +72,9 @@ class Layers:
     def images(self, x: Any) -> Any:
         """From (rows, channels, height, width) to the library's best layout."""
         return x
+
+    def flatten(self, x: Any) -> Any:
+        return x.reshape(len(x), -1)
 
     def mean_of_pixels(self, x: Any) -> Any:
         return x.mean((2, 3))

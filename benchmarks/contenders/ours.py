@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, optim
 
-from ..net import KERNEL, MOMENTUM, Net
+from ..net import MOMENTUM, Net
 from . import Outcome, Rehearsed, Runs, Stopwatch, scalars
 
 _OnBackend = Callable[[str, int], Outcome]  # a `Run` that takes the backend first
@@ -39,30 +39,15 @@ class _Scalars(nn.Module):
         return tg.stack([tg.stack(scalars.forward(self.net, self.layers, list(x))) for x in X])
 
 
-def _layers(net: Net) -> Iterator[Callable[..., Any]]:
-    activation = getattr(tg, net.activation)
-    for n_in, n_out in pairwise(net.sizes[:-1]):
-        if net.kind == "conv":
-            yield from (nn.Conv2d(n_in, n_out, KERNEL), nn.MaxPool2d(2), activation)
-        else:
-            yield from (nn.Linear(n_in, n_out), nn.LayerNorm(n_out), activation)
-            yield nn.Dropout(net.dropout)
-    if net.kind == "conv":
-        yield nn.Flatten()
-    yield nn.Linear(net.features if net.kind == "conv" else net.sizes[-2], net.sizes[-1])
-
-
-def _build(net: Net) -> nn.Module:
+def build(net: Net) -> nn.Module:
     model: nn.Module
     match net.kind:
         case "scalars":
             return _Scalars(net)
         case "mlp":
             model = nn.MLP(net.sizes, net.activation, net.activations[-1])
-        case "elman":
-            model = _Elman(*net.sizes)
         case _:
-            model = nn.Sequential(*_layers(net))
+            model = _Elman(*net.sizes)
     for parameter, array in zip(model.astype(net.dtype).parameters(), net.weights(), strict=True):
         parameter.assign(array)
     return model
@@ -87,7 +72,7 @@ def _fitting(net: Net, extras: bool = False) -> _OnBackend:
     X, y = net.data()
 
     def run(backend: str, epochs: int) -> Outcome:
-        model, held = _build(net), round(net.rows * _HELD_OUT)
+        model, held = build(net), round(net.rows * _HELD_OUT)
         options: dict[str, Any] = {
             "loss": getattr(nn, net.loss),
             "optimizer": make_optimizer(net, model),
@@ -145,7 +130,7 @@ def loop(net: Net) -> Runs:
     batches, loss = [(X[rows], y[rows]) for rows in net.batches], getattr(nn, net.loss)
 
     def run(epochs: int) -> Outcome:
-        optimizer = make_optimizer(net, model := _build(net))
+        optimizer = make_optimizer(net, model := build(net))
         with Stopwatch() as watch:
             for x, target in batches * epochs:
                 optimizer.zero_grad()
@@ -161,7 +146,7 @@ def scalar_loop(net: Net) -> Runs:
 
 
 def predict(net: Net) -> Runs:
-    X, model = net.data()[0], _build(net)
+    X, model = net.data()[0], build(net)
 
     def run(calls: int) -> Outcome:
         with Stopwatch() as watch:
@@ -201,7 +186,7 @@ def estimator(net: Net) -> Runs:
 
 
 def _explaining(net: Net, explain: Callable[[Callable[[], Value], nn.Module], object]) -> Runs:
-    (X, y), model = net.data(), _build(net)
+    (X, y), model = net.data(), build(net)
 
     def run(_: int) -> Outcome:
         with Stopwatch() as watch:

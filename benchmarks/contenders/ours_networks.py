@@ -13,6 +13,8 @@ from . import Outcome, Runs, Stopwatch
 from .layers import Layers
 from .ours import make_optimizer
 
+_CHUNKS = 40
+
 
 class Ours(Layers):
     def __init__(self) -> None:
@@ -29,8 +31,14 @@ class Ours(Layers):
         shape = (-1, *[1] * (x.ndim - 2))
         return normal * gain.reshape(shape) + bias.reshape(shape)
 
-    def conv2d(self, x: Value, kernels: Value) -> Value:
-        return tg.conv2d(x, kernels, padding="same")
+    def conv2d(self, x: Value, kernels: Value, padding: str) -> Value:
+        return tg.conv2d(x, kernels, padding=padding)
+
+    def halved(self, x: Value) -> Value:
+        return tg.max_pool2d(x, 2)
+
+    def dropout(self, x: Value, rate: float) -> Any:
+        return nn.Dropout(rate)(x)
 
 
 class Model(nn.Module):
@@ -51,6 +59,7 @@ def prepare(net: Network, backend: str = "native") -> tuple[Model, Any, Any, dic
         "batch_size": net.batch,
         "shuffle": False,
         "backend": backend,
+        "seed": net.seed,
         "progress": False,
     }
     return model, *net.data(), options
@@ -61,6 +70,24 @@ def _run(net: Network, backend: str, epochs: int) -> Outcome:
     with Stopwatch() as watch:
         history = tg.fit(model, X, y, epochs=epochs, **options)
     return Outcome(watch.seconds, history.loss[-1], history.backend)
+
+
+def _in_chunks(net: Network, backend: str, epochs: int) -> Outcome:
+    """The time of the later half of many fits that share an optimizer."""
+    model, X, y, options = prepare(net, backend)
+    for _ in range(2):
+        with Stopwatch() as watch:
+            for _ in range(_CHUNKS // 2):
+                history = tg.fit(model, X, y, epochs=epochs, **options)
+    return Outcome(watch.seconds / (_CHUNKS // 2), history.loss[-1], history.backend)
+
+
+def auto_chunks(net: Network) -> Runs:
+    yield partial(_in_chunks, net, "auto")
+
+
+def native_chunks(net: Network) -> Runs:
+    yield partial(_in_chunks, net, "native")
 
 
 def native(net: Network) -> Runs:

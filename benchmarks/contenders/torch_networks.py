@@ -59,8 +59,14 @@ class Torch(Layers):
     def images(self, x: Tensor) -> Tensor:
         return x.contiguous(memory_format=torch.channels_last)
 
-    def conv2d(self, x: Tensor, kernels: Tensor) -> Tensor:
-        return functional.conv2d(x, kernels, padding=kernels.shape[-1] // 2)
+    def conv2d(self, x: Tensor, kernels: Tensor, padding: str) -> Tensor:
+        return functional.conv2d(x, kernels, padding=padding)
+
+    def halved(self, x: Tensor) -> Tensor:
+        return functional.max_pool2d(x, 2)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return functional.dropout(x, rate)
 
 
 def _one_layer(w: Tensor, u: Tensor, b: Tensor) -> tuple[Any, ...]:

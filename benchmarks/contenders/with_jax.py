@@ -5,7 +5,6 @@ No unrolling and no layout of the weights is the best for every net, so four way
 
 from __future__ import annotations
 
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -16,7 +15,7 @@ from jax import lax
 from ..net import Net
 from . import Outcome, Run, Runs, Stopwatch, formulas
 
-_FUNCTIONS = {
+FUNCTIONS = {
     **formulas.functions(jnp),
     **{name: getattr(jax.nn, name) for name in ("sigmoid", "relu", "softplus", "log_softmax")},
 }
@@ -33,7 +32,7 @@ def _way(net: Net, unroll: int, transposed: bool) -> Run:
         return jax.tree.map(lambda array: array.T, arrays) if transposed else arrays
 
     def loss(weights: Any, x: Any, y: Any) -> Any:
-        return formulas.loss(turned(weights), x, y, net, _FUNCTIONS)
+        return formulas.loss(turned(weights), x, y, net, FUNCTIONS)
 
     size = net.batch or net.rows
     count, left = divmod(net.rows, size)
@@ -43,10 +42,7 @@ def _way(net: Net, unroll: int, transposed: bool) -> Run:
     start = jax.device_put((*turned(formulas.start_state(net)), jnp.ones((), net.dtype)))
 
     def step(state: Any, batch: Any) -> tuple[Any, None]:
-        weights, kept, number = state
-        grads = jax.grad(loss)(weights, *batch)
-        new = list(map(partial(formulas.update, net, jnp, step=number), weights, grads, kept))
-        return ([weight for weight, _ in new], [slots for _, slots in new], number + 1), None
+        return formulas.descend(net, jnp, state, jax.grad(loss)(state[0], *batch)), None
 
     @jax.jit
     def train(state: Any, whole: Any, short: Any, epochs: Any) -> Any:

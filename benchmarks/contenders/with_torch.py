@@ -10,48 +10,23 @@ import torch
 from torch import Tensor, nn, optim
 from torch.nn import functional
 
-from ..net import KERNEL, MOMENTUM, Net
+from ..net import MOMENTUM, Net
 from . import Outcome, Runs, Stopwatch
 
 _ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "softplus": nn.Softplus}
 
 
-class _Elman(nn.Module):
-    def __init__(self, n_in: int, hidden: int, n_out: int) -> None:
-        super().__init__()
-        self.recurrence = nn.RNN(n_in, hidden, batch_first=True)
-        self.recurrence.get_parameter("bias_hh_l0").requires_grad_(False).zero_()  # a second bias
-        self.output = nn.Linear(hidden, n_out)
-
-    def forward(self, x: Tensor) -> Any:
-        return self.output(self.recurrence(x)[1][0])
-
-
-def _layers(net: Net) -> Iterator[nn.Module]:
-    for i, ((n_in, n_out), name) in enumerate(
-        zip(pairwise(net.sizes), net.activations, strict=True)
-    ):
-        hidden = i < len(net.sizes) - 2
-        if net.kind != "conv":
-            yield nn.Linear(n_in, n_out)
-        elif hidden:
-            yield from (nn.Conv2d(n_in, n_out, KERNEL), nn.MaxPool2d(2))
-        else:
-            yield from (nn.Flatten(), nn.Linear(net.features, n_out))
-        if net.kind == "norm" and hidden:
-            yield from (nn.LayerNorm(n_out), _ACTIVATIONS[name](), nn.Dropout(net.dropout))
-        elif name != "linear":
-            yield _ACTIVATIONS[name]()
-
-
 def _build(net: Net) -> nn.Module:
-    model = _Elman(*net.sizes) if net.kind == "elman" else nn.Sequential(*_layers(net))
+    model = nn.Sequential()
+    for (n_in, n_out), name in zip(pairwise(net.sizes), net.activations, strict=True):
+        model.append(nn.Linear(n_in, n_out))
+        if name != "linear":
+            model.append(_ACTIVATIONS[name]())
     return model.to(getattr(torch, net.dtype))
 
 
 def _restart(net: Net, model: nn.Module) -> list[nn.Parameter]:
-    torch.manual_seed(net.seed)
-    parameters = [p for p in model.parameters() if p.requires_grad]
+    parameters = list(model.parameters())
     for parameter, array in zip(parameters, net.weights(), strict=True):
         parameter.data.copy_(torch.from_numpy(array.T if array.ndim == 2 else array))
     return parameters
