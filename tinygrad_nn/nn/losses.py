@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.constants import BATCH
+from ..engine.constants import BATCH, is_followed
+from ..engine.context import thread
 from ..engine.functions import as_floats, checked_index, where
 from ..engine.op import Op
 from ..engine.ops.elementwise import CAST, CHECK, IDENTITY, SIGMOID, WEIGH, check
 from ..engine.ops.reductions import SOFTMAX
+from ..engine.storage import peek
 from ..engine.value import Value, as_value
 
 
@@ -87,6 +89,8 @@ def cross_entropy(
             counts = target.reshape(*rows, 1) != ignore_index
             target = where(target == ignore_index, 0, target)
         labels = checked_index(target, classes, "class number")
+        if labels.op is None and not is_followed(labels) and not thread.context.observers:
+            labels = peek(labels)  # nothing will look at these steps, and arrays take them sooner
         target = labels.reshape(*rows, 1) == np.arange(classes)
     elif target.shape == logits.shape:
         target = check_probabilities(target, "cross_entropy")
@@ -96,7 +100,7 @@ def cross_entropy(
             f"of the same shape, not {target.shape}"
         )
     logs = logits.log_softmax()
-    shares = target.astype(logs.dtype)
+    shares = as_value(target.astype(logs.dtype), logs.dtype)
     if label_smoothing:
         shares = shares * (1 - label_smoothing) + label_smoothing / classes
     terms = WEIGH(shares if counts is None else shares * counts, logs)

@@ -190,7 +190,7 @@ TRUNCATE = define("truncate", "elementwise", lambda x, dtype: x.astype(dtype))
 
 
 def _check(x: Any, holds: Any, error: type[Exception], message: str) -> Any:
-    if not np.all(holds):
+    if not np.logical_and.reduce(holds, None):
         raise error(message.format(np.broadcast_to(x, np.shape(holds))[~holds][0]))
     return x
 

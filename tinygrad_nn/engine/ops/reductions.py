@@ -126,9 +126,12 @@ class Reductions(Indexing):
     __slots__ = ()
 
     def _axes(self, axis: Axis) -> Axes:
-        if axis is None or (self.ndim == 0 and axis in (0, -1)):
-            return tuple(range(len(self.shape)))
-        return tuple(sorted(normalize_axis_tuple(axis, self.ndim)))
+        ndim = len(self.shape)
+        if axis is None or (ndim == 0 and axis in (0, -1)):
+            return tuple(range(ndim))
+        if type(axis) is int:  # the usual case, cut short
+            return (normalize_axis_index(axis, ndim),)
+        return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
     def _count(self, axis: Axis) -> int:
         return math.prod(self.shape[i] for i in self._axes(axis))
