@@ -1,5 +1,6 @@
 """Each optimizer against its published update rule, written out for one number."""
 
+import copy
 import math
 
 import numpy as np
@@ -116,3 +117,41 @@ def test_a_step_does_not_change_an_earlier_graph():
 def test_misuse_is_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(Value([1.0]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "rule, settings",
+    [
+        (optim.Adam, {"weight_decay": 0.1}),
+        (optim.AdamW, {}),
+        (optim.SGD, {"momentum": 0.9}),
+        (optim.RMSprop, {"centered": True}),
+    ],
+)
+def test_a_packed_step_gives_the_bits_of_one_parameter_at_a_time(rule, settings, seed):
+    def train(rule):
+        rng = np.random.default_rng(seed)
+        params = [Value(rng.normal(size=shape)) for shape in [(3, 4), (4,), (2, 1, 2)]]
+        optimizer, kept = rule(params, 0.1, **settings), []
+        for _ in range(40):
+            chosen, event = params[rng.integers(len(params))], rng.integers(20)
+            for p in params:
+                p.grad = rng.normal(size=p.shape)
+            if event == 0 and seed % 2:
+                chosen.grad = None  # it then lags a step behind the others
+            elif event == 1:
+                chosen.data *= 0.5
+            elif event == 2:
+                optimizer.lr *= 0.5
+            elif event == 3:
+                params, optimizer = copy.deepcopy((params, optimizer))
+            elif event == 4:
+                optimizer.momentum = 0.5
+            elif event == 5:
+                kept.append(chosen.data)
+            optimizer.step()
+        return [*kept, *(leaf.data for leaf in optimizer.leaves())]
+
+    for found, expected in zip(train(rule), train(type("Own", (rule,), {})), strict=True):
+        np.testing.assert_array_equal(found, expected)

@@ -16,6 +16,7 @@ from ..engine.ops.elementwise import check
 from ..engine.stand_in import StandIn
 from ..engine.storage import expose, overwrite, peek, stand_in
 from ..engine.value import Value, as_value, constant
+from .packed import packed_step
 from .rates import Rate, Schedule, current_rate, non_negative, rate_at
 
 State = dict[str, Any]
@@ -161,8 +162,15 @@ class Optimizer:
         if context.tracing:
             with using(recording=False):
                 self._step(as_value, _flushed, Value.assign)
-        else:
-            self._step(peek, peek, _assign_array if context.observers else overwrite)
+        elif context.observers:
+            self._step(peek, peek, _assign_array)
+        elif not (self._may_pack() and (slots := self.slots()) and packed_step(self, slots)):
+            self._step(peek, peek, overwrite)
+
+    def _may_pack(self) -> bool:
+        """A subclass of a built-in rule may look at a whole parameter, as for its norm."""
+        is_built_in = type(self).__module__ == f"{__package__}.rules" and "update" not in vars(self)
+        return is_built_in and not self._groups and self._schedule is None
 
     def _step(self, read: Any, read_state: Any, write: Any) -> None:
         rate, states = read(self.rate), self.state()

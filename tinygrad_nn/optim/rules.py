@@ -1,4 +1,4 @@
-"""Update rules. Each is one NumPy expression, run on arrays, or on Values when a step is traced."""
+"""Update rules: element-wise NumPy expressions, run on arrays, or on Values in a traced step."""
 
 from __future__ import annotations
 
