@@ -137,7 +137,8 @@ class MLP(Module):
         for i, layer in enumerate(self.layers):
             pre: Value = layer(x)
             x = activate(self.activations[i], pre)
-            x = x.copy() if x is pre else x  # two labels need two nodes
+            if x is pre and pre.op is not None:  # in a graph, two labels need two nodes
+                x = x.copy()
             pre.label, x.label = _labels(i)
         return x  # type: ignore[no-any-return]
 
