@@ -495,3 +495,31 @@ def test_normalize_at_any_size_and_at_the_origin(size):
     (out := x.normalize())[:, 0].sum().backward()
     assert_allclose(out.data, [[0.6, 0.8], [0, 0]])
     assert_allclose(x.grad * size, [[16 / 125, -12 / 125], [0, 0]])
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "used",
+    [
+        lambda h: h[1:][:, 0],
+        lambda h: h[:, 0][1:],
+        lambda h: h[..., 0][..., 1:],
+        lambda h: h[1:, 0],
+        lambda h: h.T[0, 1:],
+        lambda h: h.T[:, 1:][0],
+        lambda h: np.where(np.arange(3)[:, None] > 0, h, 0)[:, 0],
+    ],
+)
+def test_a_row_that_is_left_out_sends_no_nan_back_through_a_product(used, run):
+    x, w = np.array([[np.nan, 1.0], [0.5, 1.0], [0.2, 0.3]]), np.array([[1.0, 2.0], [3.0, 4.0]])
+    found = run(tg.grad(lambda x: used(x.tanh() @ w).sum()))(x)
+    expected = np.vstack([[0, 0], (1 - np.tanh(x[1:]) ** 2) * w[:, 0]])
+    np.testing.assert_allclose(np.asarray(found), expected)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tg.jit], ids=["eager", "jit"])
+def test_a_column_that_is_left_out_sends_no_nan_back_to_its_weights(run):
+    x, w = np.array([[1.0, 2.0]]), np.array([[0.5, np.nan], [0.1, 0.2]])
+    found = run(tg.grad(lambda w: (x @ w.tanh()).sin()[:, 0].sum()))(w)
+    column = np.cos(x @ np.tanh(w[:, 0])) * x[0] * (1 - np.tanh(w[:, 0]) ** 2)
+    np.testing.assert_allclose(np.asarray(found), np.stack([column, [0, 0]], 1))

@@ -6,28 +6,47 @@ it by NaN. So where g is 0 and the share is NaN, the share becomes 0.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from .op import Node
 from .ops.elementwise import GUARD
+from .ops.indexing import SLICE
+from .ops.products import MATMUL
 from .ops.reductions import with_axes_kept
+
+# Which elements of a node may go unused: none, some along its last axis in every row, or any.
+_NONE, _COLUMNS, _ANY = range(3)
 
 
 def guarded_nodes(order: Sequence[Node]) -> set[Node]:
-    """The nodes whose own derivative may be NaN, and those on a path to one that selects."""
+    """The nodes whose own derivative may be NaN, and those with elements that may go unused."""
     guarded: set[Node] = set()
-    selected: set[Node] = set()
+    unused: dict[Node, int] = {}
     for node in reversed(order):
         if (op := node.op) is None:
             continue
-        if op.singular or (node in selected and not op.linear and op.family != "product"):
+        own = unused.get(node, _NONE)
+        if op.singular or (own and not op.linear and op.family != "product"):
             guarded.add(node)
-        if op.selects or node in selected:
-            selected.update(node.inputs)
+        if own or op.selects:
+            for source, kind in zip(node.inputs, _unused_in_inputs(node, own), strict=False):
+                unused[source] = max(kind, unused.get(source, _NONE))
     return guarded
+
+
+def _unused_in_inputs(node: Any, own: int) -> Iterable[int]:
+    """Cutting a layer's output into gates or coordinates leaves all of its input in use."""
+    op = node.op
+    if op is SLICE and not own:
+        key, rows = node.params["key"], (slice(None),) * (node.inputs[0].ndim - 1)
+        return [_COLUMNS if key[: len(rows)] == rows or key[:-1] == (...,) else _ANY]
+    if own == _COLUMNS and op is MATMUL and node.inputs[1].ndim == 2:
+        return _NONE, _ANY
+    return repeat(own if op.family == "elementwise" and not op.selects else _ANY)
 
 
 def without_unused_nan(node: Any, g: Any, share: Any) -> Any:
