@@ -36,6 +36,7 @@ class Optimizer:
             raise TypeError("params is a list of Values, such as model.parameters(), or of dicts")
         self.rate = constant(np.float64(0))  # a leaf, so compiled steps read it when they run
         self._steps = constant(np.int64(0))  # taken with a learning rate that is a function
+        self._fitted_steps = 0  # in finished fits, for the choice of a backend; checkpoints keep it
         self.lr = lr
         entries: list[Any] = list(params)
         self.params: list[Value] = []
@@ -49,7 +50,8 @@ class Optimizer:
         self._state: list[dict[str, Value]] = [{} for _ in self.params]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_steps": constant(np.int64(0))} | state)  # older pickles have no count
+        counts = {"_steps": constant(np.int64(0)), "_fitted_steps": 0}  # older pickles have none
+        vars(self).update(counts | state)
 
     @property
     def lr(self) -> float:

@@ -133,9 +133,8 @@ def fit(
         return error
 
     training = Task(step, table.columns, rows, size, dtype, history.optimizer.rate)
-    runner = Runner(
-        backend, find_state, steps=epochs * training.steps * check_size(repeats, "repeats")
-    )
+    steps = epochs * training.steps * check_size(repeats, "repeats")
+    runner = Runner(backend, find_state, steps=steps, earlier=history.optimizer._fitted_steps)
     loop = Epochs(
         runner,
         training,
@@ -179,6 +178,7 @@ def fit(
                 model.columns = column_names(X) or model.columns
         final = Scoring(runner, training, table, batch_loss, "final loss")
         history.final_loss = final(max(history.epochs - 1, 0))
+    history.optimizer._fitted_steps += history.steps
     return history
 
 

@@ -7,47 +7,73 @@ The seconds here were measured on one machine; only their ratios matter.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from ..engine.backward import ancestors
 from ..engine.program import Program
+from ..engine.value import Value
 from .task import Task
 
 _FEWEST_STEPS = 80  # for which a trace, at the price of a dozen small steps, is worth a look
 _MANY_ELEMENTS = 1 << 22  # in a batch whose arithmetic dwarfs that price
 _STAKE = 0.1  # of an eager run's time, that may go on a step that keeps changing
+_LONG = 1000  # operations; those beyond are mostly a loop's, whose kernels are compiled once
+_PASSES = 3  # a step's operations, for each in its forward pass
 
 _TOO_SHORT = "the job is too short to repay compilation"
 
 
-class Payoff:
-    """Weighs `steps` of a task."""
+class _Seconds:
+    """The costs of a step whose results have these sizes."""
 
-    def __init__(self, task: Task, steps: int) -> None:
-        self._task, self._steps = task, steps
+    def __init__(self, sizes: Sequence[int]) -> None:
+        scalars = sizes.count(1)
+        arrays = len(sizes) - scalars
+        interpreting = 35e-6 + 1.5e-6 * arrays + 0.55e-6 * scalars
+        self.step = interpreting + 0.8e-9 * sum(sizes)  # that machine code would save
+        self.tracing = 2 * self.step + 12 * interpreting
+        self.compiling = 1e-3 * min(arrays, _LONG) + 0.25e-3 * arrays + 0.1e-3 * scalars
+
+
+class Payoff:
+    """Weighs `steps` of a task. `earlier` ones, in jobs that this one continues, foretell more."""
+
+    def __init__(self, task: Task, steps: int, earlier: int = 0) -> None:
+        self._task, self._steps, self._earlier = task, steps, earlier
         self._structures: set[int] = set()
         self._spent = 0.0
+        self._short_batch = task.rows % task.batch_size > 0
+        self._awaits_a_step = False
 
     def objection_to_tracing(self) -> str | None:
         elements = self._task.batch_size * sum(column[0].size for column in self._task.columns)
-        return _TOO_SHORT if self._steps < _FEWEST_STEPS and elements < _MANY_ELEMENTS else None
+        self._awaits_a_step = self._steps < _FEWEST_STEPS and elements < _MANY_ELEMENTS
+        return _TOO_SHORT if self._awaits_a_step else None
+
+    def reconsiders(self, loss: Value) -> bool:
+        """Whether the first eager step of a short job, which gave `loss`, was heavy after all."""
+        if not self._awaits_a_step:
+            return False
+        self._awaits_a_step = False
+        cost = _Seconds([node.size for node in ancestors([loss]) if node.op] * _PASSES)
+        return self._repays(cost, cost.tracing)
+
+    def _repays(self, cost: _Seconds, tracing: float = 0) -> bool:
+        """Each job traces anew, so this one must repay that alone."""
+        price = tracing + 0.05 + (1 + 0.6 * self._short_batch) * cost.compiling
+        earlier = self._earlier if self._steps * cost.step > 2 * cost.tracing else 0
+        return (self._steps + earlier) * cost.step >= price
 
     def objection(self, program: Program, done: int) -> str | None:
         """Why not to compile `program`, which was traced after `done` steps."""
-        task, is_first = self._task, not self._structures
-        sizes = [math.prod(step.shape) for step in program.instructions if step.op is not None]
-        scalars = sizes.count(1)
-        arrays = len(sizes) - scalars
-        interpreting = 35e-6 + 1e-6 * arrays + 0.55e-6 * scalars
-        step = interpreting + 0.45e-9 * sum(sizes)
-        compiling = 1.1e-3 * arrays + 0.1e-3 * scalars
-        short_batch = task.rows % task.batch_size > 0
-
-        self._spent += 2 * step + 12 * interpreting  # on tracing
+        is_first = not self._structures
+        cost = _Seconds([math.prod(s.shape) for s in program.instructions if s.op is not None])
+        self._spent += cost.tracing
         if (structure := hash(program.structure())) not in self._structures:
             self._structures.add(structure)
-            self._spent += compiling * (len(self._structures) > 1 + short_batch)
+            self._spent += cost.compiling * (len(self._structures) > 1 + self._short_batch)
         if is_first:
-            price = 0.05 + (1 + 0.6 * short_batch) * compiling
-            return _TOO_SHORT if self._steps * step < price else None
-        if self._spent > (done + task.steps + _STAKE * self._steps) * step:
+            return None if self._repays(cost) else _TOO_SHORT
+        if self._spent > (done + self._task.steps + _STAKE * self._steps) * cost.step:
             return "the step changes too often to repay compiling it again"
         return None

@@ -45,14 +45,21 @@ class Runner:
     """
 
     def __init__(
-        self, backend: str, find_state: Callable[[], JobState], *, steps: int, exact: bool = False
+        self,
+        backend: str,
+        find_state: Callable[[], JobState],
+        *,
+        steps: int,
+        earlier: int = 0,
+        exact: bool = False,
     ) -> None:
-        """`steps` is how many may share the compiled code. `exact` asks for NumPy's rounding."""
+        """`steps` is how many may share the compiled code, and `earlier` how many the jobs took
+        that this one continues. `exact` asks for NumPy's rounding."""
         if backend not in ("auto", "native", "eager"):
             raise ValueError(f'backend is "auto", "native" or "eager", not {backend!r}')
         self.backend, self.reason = "eager", "no step was taken"
         self._asked, self._exact, self._find_state, self._steps = backend, exact, find_state, steps
-        self.state = find_state()
+        self._earlier, self.state = earlier, find_state()
         self._main: Task | None = None
         self._payoff: Payoff | None = None  # if the main task compiles only where that pays
         self._machine: Machine | None = None
@@ -130,7 +137,7 @@ class Runner:
         elif thread.context.observers:
             self._give_up(task, "the step is being watched, as by detect_anomaly")
         elif self._asked == "auto":
-            self._payoff = Payoff(task, self._steps)
+            self._payoff = Payoff(task, self._steps, self._earlier)
             if objection := self._payoff.objection_to_tracing():
                 self._give_up(task, objection)
         if task not in self._eager and (reason := unavailable()):  # last: it loads LLVM
@@ -139,7 +146,9 @@ class Runner:
     def _advance(self, task: Task, batches: Batches, first: int, most: int, epoch: int) -> int:
         """Take some steps, or get ready to, and return how many were taken."""
         if task in self._eager or self._main in self._eager:
-            self._step_eagerly(task, batches, first, epoch)
+            loss = self._step_eagerly(task, batches, first, epoch)
+            if self._payoff and self._payoff.reconsiders(loss) and not unavailable():
+                self._eager.remove(task)
             if self._native:
                 self.user_code_ran()
             return 1
