@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from ..engine.backward import ancestors
-from ..engine.program import Program
+from ..engine.program import Instruction, Program
 from ..engine.value import Value
 from .task import Task
 
@@ -18,19 +18,25 @@ _FEWEST_STEPS = 80  # for which a trace, at the price of a dozen small steps, is
 _MANY_ELEMENTS = 1 << 22  # in a batch whose arithmetic dwarfs that price
 _STAKE = 0.1  # of an eager run's time, that may go on a step that keeps changing
 _LONG = 1000  # operations; those beyond are mostly a loop's, whose kernels are compiled once
+_GATHERING = 18  # plain elements, for one that NumPy gathers and later scatters back
 _PASSES = 3  # a step's operations, for each in its forward pass
 
 _TOO_SHORT = "the job is too short to repay compilation"
 
 
 class _Seconds:
-    """The costs of a step whose results have these sizes."""
+    """The costs of a step that has these results."""
 
-    def __init__(self, sizes: Sequence[int]) -> None:
+    def __init__(self, results: Sequence[Instruction | Value]) -> None:
+        sizes = [
+            math.prod(result.shape) * (_GATHERING if result.op.family == "gather" else 1)
+            for result in results
+            if result.op is not None
+        ]
         scalars = sizes.count(1)
         arrays = len(sizes) - scalars
         interpreting = 35e-6 + 1.5e-6 * arrays + 0.55e-6 * scalars
-        self.step = interpreting + 0.8e-9 * sum(sizes)  # that machine code would save
+        self.step = interpreting + 0.65e-9 * sum(sizes)  # that machine code would save
         self.tracing = 2 * self.step + 12 * interpreting
         self.compiling = 1e-3 * min(arrays, _LONG) + 0.25e-3 * arrays + 0.1e-3 * scalars
 
@@ -55,7 +61,7 @@ class Payoff:
         if not self._awaits_a_step:
             return False
         self._awaits_a_step = False
-        cost = _Seconds([node.size for node in ancestors([loss]) if node.op] * _PASSES)
+        cost = _Seconds([*ancestors([loss])] * _PASSES)
         return self._repays(cost, cost.tracing)
 
     def _repays(self, cost: _Seconds, tracing: float = 0) -> bool:
@@ -67,7 +73,7 @@ class Payoff:
     def objection(self, program: Program, done: int) -> str | None:
         """Why not to compile `program`, which was traced after `done` steps."""
         is_first = not self._structures
-        cost = _Seconds([math.prod(s.shape) for s in program.instructions if s.op is not None])
+        cost = _Seconds(program.instructions)
         self._spent += cost.tracing
         if (structure := hash(program.structure())) not in self._structures:
             self._structures.add(structure)
