@@ -20,6 +20,7 @@ from lecture_graphs import (
 )
 from op_samples import SAMPLES
 from random_graphs import graphs
+from teaching_networks import NETWORKS
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, nn, textbook
@@ -95,9 +96,7 @@ def test_layer_names_are_the_default_and_the_source_gives_the_books_gradients():
     model = nn.MLP([2, 3, 2], seed=0)
     x, y = np.array([0.05, 0.1]), np.array([0.01, 0.99])
     loss = nn.squared_error(model(x), y)
-    assert "∂L/∂layers.1.pre = (layers.1.out − y) ⊙ layers.1.out ⊙ (1 − layers.1.out)" in lines(
-        loss
-    )
+    assert "∂L/∂z⁽²⁾ = (ŷ − y) ⊙ ŷ ⊙ (1 − ŷ)" in lines(loss)
     other = nn.MLP([2, 3, 2], seed=1)
     found = run(tg.derive(loss).numpy_source(), **other.state_dict(), x=2 * x)
     deltas = textbook.backprop(2 * x, y, *other.to_textbook()).deltas(1.0)
@@ -324,7 +323,11 @@ def test_the_latex_parses_in_katex(require):
     marks = Value(1e-9, "q\u0323\u0338\n") * Value(1.0, "λ12") * 1e-9 + np.inf
     outputs = [awkward_graph(), notes_network(), notes_network(4), marks, doubled(), Value(1.0)]
     outputs += [sample_loss(sample)(*map(Value, sample.inputs)) for sample in SAMPLES]
-    formulas = json.dumps([tg.derive(output).latex() for output in outputs])
+    outputs += [network() for network in NETWORKS.values()] + [nn.MLP([2, 3, 3, 1])]
+    outputs = [
+        tg.derive(v, kind, steps=kind == "index") for kind in ("matrix", "index") for v in outputs
+    ]
+    formulas = json.dumps([output.latex() for output in outputs])
     command = [node, "-e", KATEX, os.path.abspath(katex)]
     rendered = json.loads(subprocess.check_output(command, input=formulas.encode()))
     assert len(rendered) == len(outputs)
@@ -368,7 +371,7 @@ def test_outputs_that_are_not_losses():
     assert lines((x > 1).labeled("m")) == ["Forward", "m = [x > 1]"]
     assert lines(Value(1.0, "x")) == ["Backward", "∂x/∂x = 1"]
     with pytest.raises(TypeError, match="takes a Value"):
-        tg.derive(nn.MLP([2, 1]))
+        tg.derive(nn.Linear(2, 1))
 
 
 def test_a_sum_or_an_index_that_only_drops_an_axis_is_written_as_it_was_typed():

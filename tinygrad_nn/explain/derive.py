@@ -1,103 +1,255 @@
-"""The forward and backward equations of a graph."""
+"""The forward and backward equations of a graph, in matrix or index notation."""
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
 from ..engine.backward import ancestors
 from ..engine.context import using
+from ..engine.ops.images import OVERLAP_ADD, WINDOWS
+from ..engine.ops.products import EINSUM
 from ..engine.value import Value
+from ..nn import Module, squared_error
+from .book import Loss, lesson
+from .equations.chain import ChainRule
+from .equations.elements import Elements
 from .equations.formulas import Writer
-from .equations.lines import Equations
+from .equations.letters import Lettering
+from .equations.lines import Equations, Translator
 from .equations.notation import Latex, MathML, Text
 from .equations.numpy_source import write_source
 from .equations.passes import Passes
-from .names import node_names
+from .equations.subscripts import Letters
+from .equations.terms import SYMBOL, Term, parts
+from .equations.textbook_forms import ReducingPasses, plain_graph
+from .names import given_names, node_names
 from .nodes import check_value
-from .words import for_stdout
+from .words import for_stdout, listing
 
-_LINES_ON_A_PAGE = 60  # of each pass; typesetting thousands would hang a browser
+_LINES_ON_A_PAGE = 60  # of each block; typesetting thousands would hang a browser
+_LONGEST_UPDATE = 12  # symbols and operators; a longer gradient is not written in again
+_NEED_INDICES = {EINSUM, WINDOWS, OVERLAP_ADD}  # matrix notation has no sign for these
 
 _STYLE = """
 .tg-equations { overflow-x: auto; }
-.tg-equations table { border-collapse: collapse; width: auto; margin: 0; }
-.tg-equations tr, .tg-equations td, .tg-equations th { border: 0; background: none; }
-.tg-equations th { text-align: left; padding: 0.7em 0 0.2em; }
-.tg-equations td { text-align: left; vertical-align: baseline; padding: 0.3em 0; }
-.tg-equations td:first-child { text-align: right; padding-left: 1em; }
+.tg-equations h4 { margin: 0.9em 0 0.2em; }
+.tg-equations p { margin: 0; padding: 0.15em 0 0.15em 2em; text-indent: -1.5em; }
+.tg-equations math { text-indent: 0; margin: 0.15em 0; }
 """
 
+Line = tuple[Term, Term, bool]  # both sides, and whether they have indices
 
-def derive(output: Value) -> Derivation:
+
+def derive(
+    output: Value | Module,
+    notation: str | None = None,
+    *,
+    steps: bool = False,
+    indices: Mapping[str, Sequence[str]] | None = None,
+    errors: Mapping[str, str] | None = None,
+    updates: bool | str | None = None,
+    loss: Loss | None = None,
+) -> Derivation:
     """The equations that compute `output`, and those of its gradient.
 
-    An output of several elements is summed first.
+    `notation` is "matrix" or "index". `steps` puts the chain rule before each result.
+    `indices={"w": "hj"}` chooses letters for axes, and `errors={"g": "-β"}` defines g = −∂E/∂β.
+    `updates` adds the rules of gradient descent; it may be the learning rate's letter.
+
+    An output of several elements is summed first. An `nn.MLP` or `nn.Perceptron` gives its `loss`
+    on one sample in the textbooks' letters, with indices, error terms and updates.
     """
-    if check_value(output, "derive").size != 1 and output.requires_grad:
+    if notation not in (None, "matrix", "index"):
+        raise ValueError(f'notation is "matrix" or "index", not {notation!r}')
+    shown = output
+    if isinstance(output, Module):
+        shown, letters, terms = lesson(output, None, loss or squared_error, least_width=2)
+        output = lesson(output, None, loss or squared_error).error
+        indices = {
+            **(indices or {}),
+            **{k: v for k, v in letters.items() if k not in (indices or {})},
+        }
+        errors = terms if errors is None else errors
+        notation, updates = notation or "index", True if updates is None else updates
+    elif loss is not None:
+        raise TypeError("loss= goes with a model; a Value has been computed already")
+    elif check_value(output, "derive").size != 1 and output.requires_grad:
         with using(recording=True, scope=None):
-            output = output.sum()
-    return Derivation(output)
+            shown = output = output.sum()
+    assert isinstance(shown, Value)
+    rate = "η" if updates is True else updates or None
+    return Derivation(output, shown, notation == "index", steps, indices or {}, errors, rate)
 
 
 class Derivation:
-    """Equations that print as text, and render in a notebook."""
+    """Equations that print as text, and render in a notebook.
 
-    def __init__(self, output: Value) -> None:
-        self._nodes = nodes = ancestors([output])
-        passes = Passes(nodes).with_backward()
-        found = Equations(passes)
-        if found.unnamed_gradients:  # ∂L/∂t1 means something only beside a line for t1
-            found = Equations(passes, found.unnamed_gradients)
-        self._equations = found
-        self._names = node_names(nodes, found.named)
+    `names` has the Value that each letter stands for.
+    """
 
-    def _passes(self, notation: Text, limit: int | None) -> dict[str, list[tuple[str, str]]]:
-        """Both sides of each line. A line with no left side says how many were left out."""
-        writer = Writer(notation, self._names, self._nodes[-1])
-        passes = {}
-        for title, lines in (
-            ("Forward", self._equations.forward),
-            ("Backward", self._equations.backward),
-        ):
+    def __init__(
+        self,
+        output: Value,
+        shown: Value,
+        indexed: bool,
+        steps: bool,
+        indices: Mapping[str, Sequence[str]],
+        errors: Mapping[str, str] | None,
+        rate: str | None,
+    ) -> None:
+        """`shown` is `output`, or the same graph with no layer of width 1."""
+        self._output, self._indexed, self._rate = output, indexed, rate
+        recorded = ancestors([shown])
+        nodes, successors = plain_graph(recorded)
+        usual = {successors.get(v, v): name for v, name in reversed(_usual_names(recorded).items())}
+        passes, lettering = ReducingPasses(nodes).with_backward(), Lettering(nodes, usual)
+        found = Equations(passes, lettering.named)
+        # ∂L/∂t1 means something only beside a line for t1.
+        named = found.named | found.unnamed_gradients
+        found = Equations(passes, named) if found.unnamed_gradients else found
+        self._names = lettering.names(found.named)
+        self.names = {name: node for node, name in self._names.items()}
+        taken = {*self.names, *(errors or ())}
+        signed = None if errors is None else dict(map(self._error_term, errors.items()))
+        self._equations = Equations(passes, found.named, signed, taken)
+        self._chosen = {self._node(name): letters for name, letters in indices.items()}
+        for node, letters in self._chosen.items():
+            if len(letters) != node.ndim or not all(re.fullmatch(r"\w\d*", c) for c in letters):
+                raise ValueError(
+                    f"indices needs a letter for each axis of {self._names[node]}, whose shape is "
+                    f"{node.shape}, not {letters!r}"
+                )
+        self._true_shapes = {v.label: v.shape for v in ancestors([output]) if shown is not output}
+        self._blocks = self._all_lines(steps)
+
+    def _node(self, name: str) -> Value:
+        if name not in self.names:
+            raise ValueError(
+                f"nothing is named {name!r}; the names are {listing([*self.names], 20)}"
+            )
+        return self.names[name]
+
+    def _error_term(self, entry: tuple[str, str]) -> tuple[Value, tuple[str, int]]:
+        name, of = entry
+        is_negative = of not in self.names and of.startswith(("-", "−"))
+        node = self._node(of[is_negative:])
+        if name in self.names or not node.requires_grad:
+            cause = "is in use" if name in self.names else f"is of {of}, which tracks no gradient"
+            raise ValueError(f"the error term {name} {cause}")
+        return node, (name, -1 if is_negative else 1)
+
+    @cached_property
+    def _elements(self) -> Elements:
+        found = self._equations
+        taken = {name.partition("^")[0] for name in (*self.names, *found.temporaries)}
+        taken |= {name for name, _ in found.errors.values()}
+        letters = Letters([*found.forward, *found.backward], self._chosen, taken)
+        return Elements(found, letters)
+
+    def _all_lines(self, steps: bool) -> dict[str, list[Line]]:
+        found = self._equations
+        blocks: dict[str, list[Line]] = defaultdict(list)
+        chain = None
+        for title, equations in {
+            "Forward": found.forward,
+            "Error terms": found.definitions(),
+            "Backward": found.backward,
+            "Updates": self._updates(),
+        }.items():
+            for left, right in equations:
+                if steps and title == "Backward":
+                    chain = chain or ChainRule(found, self._elements)
+                    blocks[title] += [(*line, True) for line in chain.lines(left)]
+                blocks[title] += self._lines(left, right)
+        return dict(blocks)
+
+    def _updates(self) -> Iterator[tuple[Term, Term]]:
+        algebra, rate = (
+            self._equations.algebra,
+            Term(SYMBOL, (), (), {"name": self._rate, "rate": True}),
+        )
+        for left, right in self._equations.backward if self._rate else ():
+            if (node := left.params.get("node")) is not None and node.op is None:
+                change = {"node": node, "gradient": True, "name": "Δ" + self._names[node]}
+                step = algebra.scale(-1, right if right.size <= _LONGEST_UPDATE else left)
+                yield Term(SYMBOL, (), node.shape, change), algebra.times_rate(rate, step)
+
+    def _lines(self, left: Term, right: Term) -> Iterator[Line]:
+        """One equation, after any that it needs beside it."""
+        is_downhill = "name" in left.params and "node" in left.params  # an error term or an update
+        if indexed := self._indexed or any(part.op in _NEED_INDICES for part in parts(right)):
+            left, right = self._elements.equation(left, right)
+            asides, self._elements.asides = self._elements.asides, []
+            for aside in asides:
+                yield from self._lines(*aside)
+        yield left, self._equations.algebra.without_minus(right) if is_downhill else right, indexed
+
+    def _written(self, notation: Text, limit: int | None) -> dict[str, list[tuple[str, str]]]:
+        """Both sides of each line. A line with no left side is a remark."""
+        root = self._equations.nodes[-1]
+        writers = [Writer(notation, self._names, root, indexed=kind) for kind in (False, True)]
+        blocks = {}
+        if any(indexed for lines in self._blocks.values() for *_, indexed in lines):
+            extents = dict(self._elements.letters.extents)
+            for node, letters in self._chosen.items():
+                extents.update(zip(letters, self._true_shapes.get(node.label, ()), strict=False))
+            if ranges := [notation.index_range(letter, n) for letter, n in sorted(extents.items())]:
+                blocks["Indices"] = [
+                    ("", notation.row(notation.sign(","), notation.gap).join(ranges))
+                ]
+        for title, lines in self._blocks.items():
             half = len(lines) if limit is None or len(lines) <= limit else limit // 2
             head, tail = lines[:half], lines[max(half, len(lines) - half) :]
-            sides = [(writer.write(left), writer.write(right)) for left, right in head + tail]
-            if left_out := len(lines) - len(sides):
-                sides.insert(half, ("", notation.words(f"({left_out:,} more lines)")))
-            if sides:
-                passes[title] = sides
-        return passes
+            blocks[title] = [
+                (writers[indexed].write(left), writers[indexed].write(right))
+                for left, right, indexed in head + tail
+            ]
+            if left_out := len(lines) - len(blocks[title]):
+                blocks[title].insert(half, ("", notation.words(f"({left_out:,} more lines)")))
+        return blocks
 
     def __str__(self) -> str:
-        blocks = []
-        for title, lines in self._passes(Text(), None).items():
-            blocks.append("\n  ".join([title, *(f"{left} = {right}" for left, right in lines)]))
+        blocks = [
+            "\n  ".join([title, *(left + " = " * bool(left) + right for left, right in lines)])
+            for title, lines in self._written(Text(), None).items()
+        ]
         return for_stdout("\n".join(blocks)) or "No equations: nothing was recorded for this Value."
 
     __repr__ = __str__
 
     def latex(self, max_lines: int | None = None) -> str:
-        """One `aligned` environment, for use in mathematics mode; `max_lines` of each pass."""
+        """One `aligned` environment, for use in mathematics mode; `max_lines` of each block."""
         rows = []
-        for title, lines in self._passes(Latex(), max_lines).items():
+        for title, lines in self._written(Latex(), max_lines).items():
             rows.append(rf"&\textbf{{{title}}}")
             rows += [f"{left} &{'=' * bool(left)} {right}" for left, right in lines]
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
     def html(self, max_lines: int | None = _LINES_ON_A_PAGE) -> str:
-        """A fragment in MathML, which needs no script and no network."""
+        """A fragment in MathML, which needs no script and no network. Long lines wrap."""
         notation, rows = MathML(), []
-        for title, lines in self._passes(notation, max_lines).items():
-            rows.append(f'<tr><th colspan="2">{title}</th></tr>')
+        for title, lines in self._written(notation, max_lines).items():
+            rows.append(f"<h4>{title}</h4>")
             for left, right in lines:
-                sides = left, notation.operator("=") * bool(left) + right
-                cells = (f"<td>{notation.formula(side)}</td>" for side in sides)
-                rows.append(f"<tr>{''.join(cells)}</tr>")
+                line = left + notation.operator("=") * bool(left) + right
+                rows.append(f"<p>{notation.formula(line)}</p>")
         style = f"<style>{_STYLE}.tg-equations math {{ font-family: {notation.fonts}; }}</style>"
-        return f'<div class="tg-equations">{style}<table>{"".join(rows)}</table></div>'
+        return f'<div class="tg-equations">{style}{"".join(rows)}</div>'
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(_LINES_ON_A_PAGE)}$$"
 
     def numpy_source(self) -> str:
         """Python source that defines `gradients(**leaves) -> dict`, on NumPy alone."""
-        passes = Passes(self._nodes, exact=True).with_backward()
-        return write_source(Equations(passes, self._equations.named), self._names)
+        nodes = ancestors([self._output])
+        passes = Passes(nodes, exact=True).with_backward()
+        return write_source(Equations(passes, given_names(nodes)), _usual_names(nodes))
+
+
+def _usual_names(nodes: Sequence[Value]) -> dict[Value, str]:
+    """The names that pictures use too."""
+    is_literal = Translator(Passes(nodes)).is_literal
+    return node_names(nodes, {node for node in nodes if not is_literal(node)})

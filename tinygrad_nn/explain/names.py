@@ -135,12 +135,12 @@ def _data(nodes: Sequence[Value], named: Container[Value]) -> dict[Value, str]:
                 continue
             if node.scope is None:
                 found.setdefault("y", source)
-            elif "x" not in found and _is_argument(source, calls(node.scope)[0]):
+            elif "x" not in found and is_argument(source, calls(node.scope)[0]):
                 found["x"] = source
     return {node: name for name, node in found.items()}
 
 
-def _is_argument(leaf: Value, call: Scope) -> bool:
+def is_argument(leaf: Value, call: Scope) -> bool:
     """An array enters the graph as a copy, so it is known by its numbers."""
     argument = getattr(call, "argument", None)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -12,7 +12,24 @@ from ...engine.ops import elementwise, indexing, operators, products, reductions
 from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
 from ...engine.value import Value
 from .notation import Text
-from .terms import INDICATOR, NUMBER, OUTER, SCALE, SYMBOL, Term, parts, without_broadcast
+from .terms import (
+    CHAIN,
+    ELEMENT,
+    INDEX,
+    INDICATOR,
+    MODULO,
+    NUMBER,
+    OUTER,
+    OVER,
+    PARTIAL,
+    SCALE,
+    SYMBOL,
+    WITHIN,
+    Term,
+    factors,
+    parts,
+    without_broadcast,
+)
 
 
 class Level(IntEnum):
@@ -39,6 +56,7 @@ RELATIONS = dict(zip("< <= > >= == != & | ^".split(), "<≤>≥=≠∧∨⊕", s
 _SHORT_NAMES = {
     elementwise.SIGMOID: "σ",
     elementwise.NORMAL_CDF: "Φ",
+    elementwise.TRUNCATE: "trunc",
     elementwise.MAXIMUM: "max",
     elementwise.MINIMUM: "min",
 }
@@ -67,16 +85,16 @@ def digits(number: float, precision: int = 6) -> str:
 class Writer:
     """Writes terms; `names` has the name of each node, and `root` that of the result."""
 
-    def __init__(self, notation: Text, names: Mapping[Value, str], root: Value) -> None:
-        self.notation, self.names, self.root = notation, names, root
+    def __init__(
+        self, notation: Text, names: Mapping[Value, str], root: Value, *, indexed: bool = False
+    ) -> None:
+        self.notation, self.names, self.root, self._has_indices = notation, names, root, indexed
 
     def write(self, term: Term, symbol: Callable[[Term], Piece] | None = None) -> str:
         """`symbol` can put something else, such as numbers, in the place of names."""
         pieces = {part: symbol(part) for part in parts(term) if symbol and part.op is SYMBOL}
-        silent, term = (
-            _silent_reshapes(parts(term)),
-            without_broadcast(term),
-        )  # it holds element by element
+        silent = _silent_reshapes(parts(term))
+        term = without_broadcast(term)  # an equation holds element by element
         text = self._within(self._written(term, pieces, silent), Level.RELATION)
         return self.notation.fence(text, "[]") if term.op.symbol in RELATIONS else text
 
@@ -94,12 +112,43 @@ class Writer:
         level = Level.FRACTION if "e" in size else Level.ATOM
         return Piece(self.notation.number(size), level, value < 0)
 
-    def _symbol(self, term: Term) -> Piece:
-        write = self.notation
-        name = write.name(term.params.get("name") or self.names[term.params["node"]])
-        if term.params.get("gradient"):
+    def _symbol(self, term: Term, subscripts: Sequence[Piece] = ()) -> Piece:
+        write, params = self.notation, term.params
+        listed = [self._within(subscript, Level.RELATION) for subscript in subscripts]
+        name = write.name(params.get("name") or self.names[params["node"]], listed)
+        if params.get("gradient") and "name" not in params:
             return Piece(write.derivative(write.name(self.names[self.root]), name), Level.FRACTION)
         return Piece(name)
+
+    def _index_piece(self, term: Term, args: list[Piece]) -> Piece:
+        """What only index notation has."""
+        write, op, params = self.notation, term.op, term.params
+        texts = [self._within(arg, Level.RELATION) for arg in args]
+        if op is INDEX:
+            return Piece(write.index(params["letter"]))
+        if op is ELEMENT and term.args[0].op is SYMBOL:
+            return self._symbol(term.args[0], args[1:])
+        if op is ELEMENT:
+            return self._indexed(args[0], texts[1:])
+        if op is OVER:
+            reduction, body = params["reduction"], term.args[0]
+            sign = write.over(None if reduction is reductions.SUM else reduction.name, texts[1:])
+            reaches = body.op is CHAIN or factors(body)[-1].op is OVER
+            summand = self._within(args[0], Level.LOOSE if reaches else Level.MATRIX)
+            return Piece(write.row(sign, summand), Level.LOOSE)
+        if op is WITHIN:
+            low = [write.number("0"), write.operator("≤")] if params.get("low") else []
+            high = [write.operator("<"), texts[-1]] if params.get("high") else []
+            return Piece(write.fence(write.row(*low, texts[0], *high), "[]"))
+        if op is MODULO:
+            return self._infix(self._within(args[0], Level.ATOM), "mod", texts[1], Level.RELATION)
+        if op is PARTIAL:
+            ratio = write.derivative(*texts)
+            if params.get("direct"):  # where the result also depends on it in other ways
+                return Piece(write.row(write.fence(ratio), write.gap, write.words("directly")))
+            return Piece(ratio, Level.FRACTION)
+        links = [piece for text in texts for piece in (write.operator("·"), text)]
+        return Piece(write.row(*links[1:]), Level.PRODUCT)
 
     def _within(self, piece: Piece, level: Level) -> str:
         """The text of `piece`, signed, in brackets if it holds less tightly than `level`."""
@@ -116,7 +165,14 @@ class Writer:
         if op is NUMBER:
             return self.number(params["value"])
         args = [pieces[arg] for arg in term.args]
+        if op in (INDEX, ELEMENT, OVER, WITHIN, MODULO, PARTIAL, CHAIN):
+            return self._index_piece(term, args)
         a, b = args[0], args[-1]
+        if op is MULTIPLY and self._has_indices:  # a sum at the end needs no brackets
+            reaches = factors(term)[-1].op is OVER
+            right = within(b, Level.LOOSE if reaches else Level.PRODUCT)
+            product = write.row(within(a, Level.PRODUCT), write.gap, right)
+            return Piece(product, Level.LOOSE if reaches else Level.PRODUCT)
         if op is SCALE:
             return self._scaled(params["factor"], term.args[0], a, pieces)
         if op is ADD:
@@ -156,6 +212,8 @@ class Writer:
                 return Piece(write.row(write.sign("¬"), within(a, Level.ATOM)), Level.LOOSE)
             case elementwise.SQRT:
                 return Piece(write.root(within(a, Level.RELATION)), Level.POWER)
+            case elementwise.FLOOR:
+                return self._fenced(a, "⌊⌋")
             case elementwise.ABS:
                 return self._fenced(a, "||")
             case reductions.NORM if not _axes_text(term):
@@ -200,17 +258,18 @@ class Writer:
         self, factor: float, core: Term, body: Piece, pieces: Mapping[Term, Piece]
     ) -> Piece:
         above, below = self._ratio(abs(factor))
+        is_sum = core.op is reductions.SUM or factors(core)[-1].op is OVER
         if core.op is operators.DIVIDE:
             top, bottom = (pieces[arg] for arg in core.args)
             top = self._times(above, None if core.args[0].is_number(1) else top)
             scaled = self._quotient(top, self._times(below, bottom))
         elif below == "1":
-            scaled = self._times(above, body)
+            scaled = self._times(above, body, is_sum)
         elif body.level >= Level.POWER:
             scaled = self._quotient(self._times(above, body), self._times(below, None))
         else:
             ratio = self.notation.fraction(*map(self.notation.number, (above, below)))
-            scaled = self._after(ratio, body, is_sum=core.op is reductions.SUM)
+            scaled = self._after(ratio, body, is_sum=is_sum)
         return scaled._replace(negative=factor < 0)
 
     def _ratio(self, size: float) -> tuple[str, str]:
@@ -224,17 +283,17 @@ class Writer:
                     return str(above), str(below)
         return digits(size), "1"
 
-    def _times(self, number: str, body: Piece | None) -> Piece:
+    def _times(self, number: str, body: Piece | None, is_sum: bool = False) -> Piece:
         if body is None:
             return Piece(self.notation.number(number))
         if number == "1":
             return Piece(self._within(body, Level.RELATION), Level.LOOSE) if body.negative else body
-        return self._after(self.notation.number(number), body, is_sum=False)
+        return self._after(self.notation.number(number), body, is_sum=is_sum)
 
     def _after(self, coefficient: str, body: Piece, *, is_sum: bool) -> Piece:
         factor = self._within(body, Level.LOOSE if is_sum else Level.MATRIX)
         level = min(body.level, Level.PRODUCT) if factor == body.text else Level.PRODUCT
-        return Piece(self.notation.times(coefficient, factor), level)
+        return Piece(self.notation.times(coefficient, factor, self._has_indices), level)
 
 
 def _silent_reshapes(ordered: list[Term]) -> set[Term]:
@@ -287,4 +346,4 @@ def _settings(term: Term) -> list[str]:
     if "axis" in params:
         is_default = "keepdims" not in params and params["axis"] == (len(term.shape) - 1,)
         return [] if is_default or not _axes_text(term) else [_axes_text(term)]
-    return [f"{key} {value}" for key, value in params.items() if key != "shape"]
+    return [f"{key} {value}" for key, value in params.items() if key not in ("shape", "dtype")]

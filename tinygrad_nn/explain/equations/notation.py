@@ -8,7 +8,17 @@ from collections.abc import Sequence
 
 from ..words import escaped, printable
 
-_SUPERSCRIPTS = str.maketrans("0123456789−T", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
+_SUPERSCRIPTS = str.maketrans("0123456789−T()", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ⁽⁾")
+# A name such as Δw, ŷ, W1, h_t or var^(2), in its decomposed form.
+_NAME = re.compile(
+    r"(?P<delta>Δ(?=[^\W\d_]))?(?P<stem>[^\W\d_]+?)(?P<hat>\u0302|_hat)?"
+    r"(?:(?P<digits>[0-9]+)|_(?P<mark>[^\W_]+))?(?:\^\((?P<layer>\w+)\))?"
+)
+
+
+def _are_letters(subscripts: Sequence[str]) -> bool:
+    """Then they stand side by side, with no commas."""
+    return all(re.fullmatch(r"[^\W\d_][′']*", re.sub("<[^>]*>", "", s)) for s in subscripts)
 
 
 class Text:
@@ -17,8 +27,30 @@ class Text:
     stacks = False  # whether fractions and exponents leave the line, and so need no brackets
     gap = " "
 
-    def name(self, name: str) -> str:
-        return self.words(name)
+    def name(self, name: str, subscripts: Sequence[str] = ()) -> str:
+        raised = re.sub(r"\^(\([0-9]+\))$", lambda m: m[1].translate(_SUPERSCRIPTS), name)
+        if not subscripts:
+            return self.words(raised)
+        if "_" in name or not _NAME.fullmatch(unicodedata.normalize("NFD", name)):
+            return f"{self.words(raised)}[{', '.join(subscripts)}]"
+        return f"{self.words(raised)}_{self._subscript(subscripts)}"
+
+    def _subscript(self, subscripts: Sequence[str]) -> str:
+        if _are_letters(subscripts):
+            return "".join(subscripts)
+        tight = re.sub(r" ([+−/]) |(?<=\d) (?!mod)", r"\1", ",".join(subscripts))
+        return tight if tight.isdigit() else f"{{{tight}}}"
+
+    def index(self, letter: str) -> str:
+        return letter
+
+    def index_range(self, letter: str, extent: int) -> str:
+        zero, last = self.number("0"), self.number(str(extent))
+        return self.row(zero, self.operator("≤"), self.index(letter), self.operator("<"), last)
+
+    def over(self, name: str | None, indices: Sequence[str]) -> str:
+        """Σ, or another reduction such as max, over some indices."""
+        return f"{name or 'Σ'}_{self._subscript(indices)} "
 
     def words(self, words: str) -> str:
         return printable(words)
@@ -36,10 +68,11 @@ class Text:
     def row(self, *pieces: str) -> str:
         return "".join(pieces)
 
-    def times(self, coefficient: str, factor: str) -> str:
+    def times(self, coefficient: str, factor: str, close: bool = False) -> str:
         """Side by side where that is clear: ½ Σ x, but 2 · 3."""
         shown = re.sub(r"<[^>]*>|\\frac|\{", "", factor)
-        joint = self.gap if self.stacks and not shown[:1].isdigit() else self.operator("·")
+        is_clear = (close or self.stacks) and not shown[:1].isdigit()
+        joint = self.gap if is_clear else self.operator("·")
         return self.row(coefficient, joint, factor)
 
     def fence(self, inside: str, brackets: str = "()") -> str:
@@ -74,6 +107,7 @@ _LATEX_SIGNS = {
     **{"−": "-", "·": r"\cdot ", "@": r"\cdot ", "⊙": r"\odot ", "⊗": r"\otimes ", "≠": r"\ne "},
     **{"≤": r"\le ", "≥": r"\ge ", "∧": r"\land ", "∨": r"\lor ", "⊕": r"\oplus ", "¬": r"\lnot "},
     **{"‖": r"\|", "∞": r"\infty ", "NaN": r"\mathrm{NaN}", "𝟏": r"\mathbf{1}", "⋮": r"\vdots "},
+    **{"⌊": r"\lfloor ", "⌋": r"\rfloor ", "mod": r"\bmod "},
 }
 _LATEX_TEXT = {
     **{c: "\\" + c for c in "{}$_%&#"},
@@ -81,26 +115,63 @@ _LATEX_TEXT = {
     **{"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"},
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-_LETTER = re.compile(f"([A-Za-z{_GREEK}])(\u0302?)([0-9]*)")
 
 
-def _letter(name: str) -> tuple[str, ...] | None:
-    """(letter, hat, digits) if `name` is one letter such as ŷ or w1, which formulas slant."""
-    found = _LETTER.fullmatch(unicodedata.normalize("NFD", name))
-    return found.groups() if found else None
+class _Typeset(Text):
+    """What LaTeX and MathML share: a name is a letter or a word, with scripts."""
+
+    stacks = True
+
+    def name(self, name: str, subscripts: Sequence[str] = ()) -> str:
+        if not _are_letters(subscripts):
+            subscripts = [piece for s in subscripts for piece in (self.sign(","), s)][1:]
+        found = _NAME.fullmatch(unicodedata.normalize("NFD", name))
+        if found is None or (
+            len(found["stem"]) > 1 and (found["mark"] or found["digits"] or found["hat"])
+        ):
+            return self.scripts(self.words(name), self.row(*subscripts) * bool(subscripts), "")
+        base = self.letter(found["stem"], bool(found["hat"]))
+        if own := found["digits"] or found["mark"]:
+            subscripts = [self.letter(own), *[self.sign(",")] * bool(subscripts), *subscripts]
+        above = self.fence(self.letter(found["layer"])) if found["layer"] else ""
+        scripted = self.scripts(base, self.row(*subscripts) * bool(subscripts), above)
+        return self.row(self.letter("Δ"), scripted) if found["delta"] else scripted
+
+    def letter(self, word: str, hat: bool = False) -> str:
+        """One letter is slanted, and a word upright."""
+        raise NotImplementedError
+
+    def scripts(self, base: str, below: str, above: str) -> str:
+        raise NotImplementedError
 
 
-class Latex(Text):
-    stacks, gap = True, r"\,"
+def _is_letter(word: str) -> bool:
+    return bool(re.fullmatch(f"[A-Za-z{_GREEK}]", word))
 
-    def name(self, name: str) -> str:
-        if (found := _letter(name)) is None:
-            return self.words(name)
-        letter, hat, digits = found
-        if letter in _GREEK:
-            word = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
-            letter = f"\\{word.lower() if letter.islower() else word.title()} "
-        return (rf"\hat{{{letter}}}" if hat else letter) + (f"_{{{digits}}}" if digits else "")
+
+class Latex(_Typeset):
+    gap = r"\,"
+
+    def letter(self, word: str, hat: bool = False) -> str:
+        if _is_letter(word) and word in _GREEK:
+            name = unicodedata.name(word).split()[-1].replace("LAMDA", "LAMBDA")
+            word = f"\\{name.lower() if word.islower() else name.title()} "
+        elif word == "ℓ":
+            word = r"\ell "
+        elif not (_is_letter(word) or (word.isascii() and word.isdigit())):
+            word = self.words(word)
+        return rf"\hat{{{word}}}" if hat else word
+
+    def scripts(self, base: str, below: str, above: str) -> str:
+        above = above.replace(r"\left", "").replace(r"\right", "")
+        return base + f"_{{{below}}}" * bool(below) + f"^{{{above}}}" * bool(above)
+
+    def index(self, letter: str) -> str:
+        return self.name(letter.rstrip("′")) + "'" * letter.count("′")
+
+    def over(self, name: str | None, indices: Sequence[str]) -> str:
+        sign = rf"\operatorname*{{{self.words(name)}}}" if name else r"\sum"
+        return f"{sign}_{{{','.join(indices)}}} "
 
     def words(self, words: str) -> str:
         # KaTeX refuses most accents that do not merge with their letter.
@@ -144,25 +215,57 @@ class Latex(Text):
         return rf"\sum_{{{self.words(over)}}} " if over else r"\sum "
 
 
-class MathML(Text):
+def _is_narrow(mathml: str) -> bool:
+    """Whether it fits a phone's screen. If not, it must be written so that it can wrap."""
+    return len(re.sub("<[^>]*>", "", mathml)) <= 24
+
+
+class MathML(_Typeset):
     """Every method returns one element. Browsers render it with no script and no network."""
 
-    stacks, gap = True, '<mspace width="0.17em"></mspace>'
+    gap = '<mspace width="0.17em"></mspace>'
     # Tall brackets and sums need a font made for mathematics; most systems have one of these.
     fonts = "'Cambria Math', 'STIX Two Math', 'Latin Modern Math', 'DejaVu Math TeX Gyre', math"
 
     def formula(self, content: str) -> str:
-        return f'<math displaystyle="true">{content}</math>'
+        """Browsers break no line inside a formula, so each piece is one."""
+        return "".join(f'<math displaystyle="true">{x}</math>' for x in self._pieces(content))
 
-    def name(self, name: str) -> str:
-        if (found := _letter(name)) is None:
-            return self.words(name)
-        letter, hat, digits = found
+    def _pieces(self, content: str) -> list[str]:
+        """The content of rows within rows, cut before each spaced operator and each gap."""
+        pieces, depth = [""], 0
+        for tag in re.findall(r"<[^>]*>[^<]*", content):
+            if depth == 0 and tag.startswith(("<mrow>", "</mrow>")):
+                continue
+            if depth == 0 and tag.startswith(('<mo lspace="0.22em"', "<mspace")):
+                pieces.append("")
+            depth += -1 if tag.startswith("</") else 1
+            pieces[-1] += tag
+        return list(filter(None, pieces))
+
+    def letter(self, word: str, hat: bool = False) -> str:
         if hat:  # one character, as a separate accent needs a mathematics font to sit well
-            base = f'<mi style="font:italic 1.15em serif">{name.rstrip(digits)}</mi>'
-        else:
-            base = f"<mi>{letter}</mi>"
-        return f"<msub>{base}<mn>{digits}</mn></msub>" if digits else base
+            merged = unicodedata.normalize("NFC", word + "\u0302")
+            return f'<mi style="font-family:serif;font-style:italic;font-size:1.15em">{merged}</mi>'
+        if word.isdigit():
+            return self.number(word)
+        return (
+            f"<mi>{word}</mi>"
+            if _is_letter(word)
+            else self.words(unicodedata.normalize("NFC", word))
+        )
+
+    def scripts(self, base: str, below: str, above: str) -> str:
+        tag = "m" + "sub" * bool(below) + "sup" * bool(above)
+        return f"<{tag}>{base}{below}{above}</{tag}>" if below or above else base
+
+    def index(self, letter: str) -> str:
+        name, primes = self.name(letter.rstrip("′")), letter.count("′")
+        return self.scripts(name, "", self.sign("′" * primes) * bool(primes))
+
+    def over(self, name: str | None, indices: Sequence[str]) -> str:
+        sign = self.words(name) if name else "<mo>∑</mo>"
+        return self.row(f"<munder>{sign}{self.row(*indices)}</munder>", self.gap * bool(name))
 
     def words(self, words: str) -> str:
         # Not <mtext>, which counts as a space and takes the spacing from the operator beside it.
@@ -185,15 +288,23 @@ class MathML(Text):
         return f"<mrow>{''.join(pieces)}</mrow>"
 
     def fence(self, inside: str, brackets: str = "()") -> str:
-        tall = "true" if "<mfrac>" in inside or "∑" in inside else "false"
+        is_tall = ("<mfrac>" in inside or "∑" in inside) and _is_narrow(inside)
+        tall = str(is_tall).lower()
         left, right = (f'<mo stretchy="{tall}" lspace="0" rspace="0">{b}</mo>' for b in brackets)
-        return self.row(left, inside, right)
+        # A tall bracket takes its height from its row, which the attribute keeps in one piece.
+        return (
+            f'<mrow class="tall">{left}{inside}{right}</mrow>'
+            if is_tall
+            else self.row(left, inside, right)
+        )
 
     def fraction(self, above: str, below: str) -> str:
-        return f"<mfrac>{above}{below}</mfrac>"
+        if _is_narrow(above) and _is_narrow(below):
+            return f"<mfrac>{above}{below}</mfrac>"
+        return self.row(self.fence(above), self.operator("/"), self.fence(below))
 
     def derivative(self, above: str, below: str) -> str:
-        return self.fraction(self.row("<mi>∂</mi>", above), self.row("<mi>∂</mi>", below))
+        return f"<mfrac>{self.row('<mi>∂</mi>', above)}{self.row('<mi>∂</mi>', below)}</mfrac>"
 
     def power(self, base: str, exponent: str) -> str:
         return f"<msup>{base}{exponent}</msup>"

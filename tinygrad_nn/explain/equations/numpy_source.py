@@ -128,11 +128,15 @@ class _Source(Writer):
         super().__init__(_Python(), names, equations.nodes[-1])
         self.equations = equations
         self.functions = {_GIVEN: "given"}  # their names, by their source
-        wanted: dict[Any, str] = {(node, False): _identifier(n) for node, n in names.items()}
+        wanted: dict[Any, str] = {
+            (v, False): _identifier(names[v]) for v in names if v in equations.named
+        }
         lefts = [line.left for line in equations.forward + equations.backward]
         for left in lefts + equations.constants:
-            stem = left.params.get("name") or names.get(left.params["node"], "t")
-            wanted[_key(left)] = _identifier("d_" * left.params.get("gradient", False) + stem)
+            stem = left.params.get("name") or names[left.params["node"]]
+            wanted[_key(left)] = _identifier(
+                "d_" * ("name" not in left.params and left.params["gradient"]) + stem
+            )
         reserved = ["np", "leaves", "given", "place", "whole", *BUILT_IN, *keyword.kwlist]
         self.variables = unique(wanted, reserved)
 
@@ -172,7 +176,7 @@ class _Source(Writer):
     def _ratio(self, size: float) -> tuple[str, str]:
         return "1" if size == 1 else _literal(size), "1"
 
-    def _symbol(self, term: Term) -> Piece:
+    def _symbol(self, term: Term, subscripts: Sequence[Piece] = ()) -> Piece:
         return Piece(self.variables[_key(term)])
 
     def _code(self, term: Term, known: dict[Term, Piece]) -> str:

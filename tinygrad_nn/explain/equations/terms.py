@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,18 @@ from ...engine.arrays import FLOAT64
 from ...engine.axes import Shape
 from ...engine.op import ADD, MULTIPLY, Op
 from ...engine.ops import operators
-from ...engine.ops.elementwise import CAST, CHECK, EXP, GUARD, IDENTITY, RELU, WEIGH, WHERE
+from ...engine.ops.elementwise import (
+    CAST,
+    CHECK,
+    EXP,
+    GUARD,
+    IDENTITY,
+    LOG,
+    RELU,
+    TRUNCATE,
+    WEIGH,
+    WHERE,
+)
 from ...engine.ops.operators import DIVIDE, INVERT
 from ...engine.ops.reductions import LOG_SOFTMAX, SOFTMAX, SUM
 from ...engine.ops.shape import BROADCAST, RESHAPE, TRANSPOSE
@@ -27,8 +39,13 @@ from ...engine.program import Instruction
 NUMBER = Op("number", "opaque", lambda value: value)
 SYMBOL = Op("symbol", "opaque", lambda **identity: None)
 SCALE = Op("scale", "elementwise", lambda x, factor: factor * x)
-OUTER = Op("outer", "product", np.outer)
+OUTER = Op("outer", "product", lambda a, b, subscripts: np.outer(a, b))
 INDICATOR = Op("indicator", "elementwise", lambda holds: np.where(holds, 1, 0))
+# And those of index notation, which are only ever printed.
+INDEX, ELEMENT, OVER, WITHIN, MODULO, PARTIAL, CHAIN = (
+    Op(name, "opaque", SYMBOL.forward)
+    for name in ("index", "element", "over", "within", "modulo", "partial", "chain")
+)
 
 _OPPOSITES = {
     operators.LESS: operators.GREATER_EQUAL,
@@ -62,6 +79,15 @@ def parts(term: Term) -> list[Term]:
         else:
             done[pending.pop()] = None
     return list(done)
+
+
+def identity(term: Term) -> int:
+    """What a term's axes belong to: a node's symbol and that of its gradient share theirs."""
+    return term.params.get("alias") or id(term.params.get("node", term))
+
+
+def factors(term: Term) -> list[Term]:
+    return [x for arg in term.args for x in factors(arg)] if term.op is MULTIPLY else [term]
 
 
 def without_broadcast(term: Term) -> Term:
@@ -108,7 +134,7 @@ class Algebra:
             if (folded := self.uniform(np.asarray(op(*arrays, **params), dtype))) is not None:
                 return folded
         if op.family == "elementwise" or op is BROADCAST:
-            term = self._elementwise(op, inner, floats) or self._combine(op, *inner, **params)
+            term = self.elementwise(op, inner, params, floats)
             if term.op is op:
                 self.input_types[term] = dtypes
             return self.broadcast(term, shape)
@@ -116,9 +142,9 @@ class Algebra:
         factor, cores = 1.0, list(args)  # a constant factor moves out of a linear input
         linear_inputs = 2 if op.family == "product" else op.linear and op.family != "join"
         for i in range(floats * linear_inputs):
-            part, core = self._split(inner[i])
+            part, core = self.split(inner[i])
             factor, cores[i] = factor * part, self.broadcast(core, args[i].shape)
-        return self._scale(factor, self._along_axes(op, cores, dict(params), shape))
+        return self.scale(factor, self._along_axes(op, cores, dict(params), shape))
 
     def uniform(self, array: Any) -> Term | None:
         """An array as a number, if all its elements are the same."""
@@ -152,7 +178,30 @@ class Algebra:
             return self.make(op, x.args, shape, axes=axes)
         return self.make(op, tuple(args), shape, **params)
 
-    def _elementwise(self, op: Op, args: list[Term], floats: bool) -> Term | None:
+    def elementwise(self, op: Op, args: list[Term], params: Any, floats: bool = True) -> Term:
+        if op is TRUNCATE and params["dtype"].kind == "b" and not self.exact:
+            return self.combine(operators.NOT_EQUAL, *args, self.number(0))
+        return self._simpler(op, args, floats) or self.combine(op, *args, **params)
+
+    def times_rate(self, rate: Term, step: Term) -> Term:
+        """`rate · step`, with the rate as the first factor."""
+        number, core = self.split(without_broadcast(step))
+        product = reduce(self.multiply, factors(core), rate)
+        return self.broadcast(self._times(number, product), step.shape)
+
+    def without_minus(self, term: Term) -> Term:
+        """−x (a − b) as x (b − a), where a product has such a factor."""
+        number, core = self.split(term)
+        found = factors(core)
+        for i, x in enumerate(found):
+            if number < 0 and x.op is ADD and NUMBER not in (x.args[0].op, x.args[1].op):
+                (first, a), (second, b) = map(self.split, x.args)
+                if second < 0 < first:
+                    found[i] = self.combine(ADD, self._times(-second, b), self._times(-first, a))
+                    return self._times(-number, reduce(self.multiply, found))
+        return term
+
+    def _simpler(self, op: Op, args: list[Term], floats: bool) -> Term | None:
         """A simpler form of an element-wise operation, if it has one."""
         a, b = args[0], args[-1]
         if op in (IDENTITY, BROADCAST, CHECK, CORNER) or (op is operators.POWER and b.is_number(1)):
@@ -162,15 +211,15 @@ class Algebra:
         if op is GUARD and not (self.exact and (a.op is not NUMBER or a.is_number(0))):
             return b
         if op is ADD and floats:
-            return self._add(a, b)
+            return self.add(a, b)
         if op is operators.SUBTRACT and floats:
-            return self._add(a, self._scale(-1.0, b))
+            return self.add(a, self.scale(-1.0, b))
         if op is operators.NEGATIVE and floats:
-            return self._scale(-1.0, a)
+            return self.scale(-1.0, a)
         if (op is MULTIPLY and floats) or (op is WEIGH and not self.exact):
-            return self._multiply(a, b)
+            return self.multiply(a, b)
         if op is DIVIDE:
-            return self._divide(a, b)
+            return self.divide(a, b)
         return None if self.exact else self._textbook_form(op, args)
 
     def _textbook_form(self, op: Op, args: list[Term]) -> Term | None:
@@ -181,79 +230,85 @@ class Algebra:
         if not self.rearranges:
             return None
         if op is WHERE and b.is_number(0):
-            return self._multiply(args[1], self.indicator(a))
+            return self.multiply(args[1], self.indicator(a))
         if op is WHERE and args[1].is_number(0):
             op, sides = (_OPPOSITES[a.op], a.args) if a.op in _OPPOSITES else (INVERT, [a])
-            return self._multiply(b, self.indicator(self._combine(op, *sides)))
+            return self.multiply(b, self.indicator(self.combine(op, *sides)))
         if op is operators.GREATER and a.op is RELU and b.is_number(0):
-            return self._combine(op, a.args[0], b)
+            return self.combine(op, a.args[0], b)
         if op is EXP and a.op is LOG_SOFTMAX:
             return self.make(SOFTMAX, a.args, a.shape, **a.params)
+        if op is EXP and a.op is LOG:
+            return a.args[0]
         return None
 
-    def _combine(self, op: Op, *args: Term, **params: Any) -> Term:
+    def combine(self, op: Op, *args: Term, **params: Any) -> Term:
         shapes = {arg.shape for arg in args}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         return self.make(op, args, shape, **params)
 
-    def _split(self, term: Term) -> tuple[float, Term]:
+    def split(self, term: Term) -> tuple[float, Term]:
         """The constant factor, and the rest."""
         if term.op is NUMBER:
             return float(term.params["value"]), self.one
         return (term.params["factor"], term.args[0]) if term.op is SCALE else (1.0, term)
 
-    def _scale(self, factor: float, term: Term) -> Term:
-        inner, core = self._split(without_broadcast(term))
+    def scale(self, factor: float, term: Term) -> Term:
+        inner, core = self.split(without_broadcast(term))
         factor *= inner
         if core is self.one:
             return self.broadcast(self.number(factor), term.shape)
         if factor < 0 and self.rearranges and core.op is ADD:
-            (first, a), (second, b) = map(self._split, core.args)
+            (first, a), (second, b) = map(self.split, core.args)
             if second < 0 < first:  # −(a − b) is b − a
-                core = self._combine(ADD, self._times(-second, b), self._times(-first, a))
+                core = self.combine(ADD, self._times(-second, b), self._times(-first, a))
                 factor = -factor
         return self.broadcast(self._times(factor, core), term.shape)
 
     def _times(self, factor: float, core: Term) -> Term:
         if core is self.one:
             return self.number(factor)
-        return core if factor == 1 else self._combine(SCALE, core, factor=factor)
+        return core if factor == 1 else self.combine(SCALE, core, factor=factor)
 
-    def _add(self, a: Term, b: Term) -> Term:
+    def add(self, a: Term, b: Term) -> Term:
         if a.is_number(0) or b.is_number(0):
             return b if a.is_number(0) else a
         if self.rearranges:
-            (first, x), (second, y) = self._split(a), self._split(b)
+            (first, x), (second, y) = self.split(a), self.split(b)
             if x is y:
                 return self._times(first + second, x)
             if first < 0 < second:
                 first, x, second, y = second, y, first, x
             shared = first if 0 < abs(first) == abs(second) < math.inf else 1.0
             a, b = self._times(first / shared, x), self._times(second / shared, y)
-            return self._times(shared, self._combine(ADD, a, b))
-        return self._combine(ADD, a, b)
+            return self._times(shared, self.combine(ADD, a, b))
+        return self.combine(ADD, a, b)
 
-    def _multiply(self, a: Term, b: Term) -> Term:
-        (first, x), (second, y) = self._split(a), self._split(b)
+    def multiply(self, a: Term, b: Term) -> Term:
+        (first, x), (second, y) = self.split(a), self.split(b)
         if x is self.one or y is self.one:
-            return self._scale(first * second, y if x is self.one else x)
+            return self.scale(first * second, y if x is self.one else x)
         if x.op is DIVIDE and x.args[0] is self.one:
-            core = self._combine(DIVIDE, y, x.args[1])
+            core = self.combine(DIVIDE, y, x.args[1])
         elif y.op is DIVIDE and y.args[0] is self.one:
-            core = self._combine(DIVIDE, x, y.args[1])
+            core = self.combine(DIVIDE, x, y.args[1])
         elif x is y and self.rearranges:
-            core = self._combine(operators.WHOLE_POWER, x, exponent=2)
+            core = self.combine(operators.WHOLE_POWER, x, exponent=2)
         elif x.op is RESHAPE and len(y.shape) == len(x.args[0].shape) == 1 and x.shape[1:] == (1,):
-            core = self.make(OUTER, (x.args[0], y), x.shape[:1] + y.shape)
+            core = self.make(
+                OUTER, (x.args[0], y), x.shape[:1] + y.shape, subscripts=("i", "j", "ij")
+            )
         else:
-            core = self._combine(MULTIPLY, x, y)
+            core = self.combine(MULTIPLY, x, y)
         return self._times(first * second, core)
 
-    def _divide(self, a: Term, b: Term) -> Term:
-        (above, x), (below, y) = self._split(a), self._split(b)
+    def divide(self, a: Term, b: Term) -> Term:
+        (above, x), (below, y) = self.split(a), self.split(b)
         if not (below and below.is_integer()):  # x / 7.3 reads better than 0.136986 x
             below, y = 1.0, b
-        return self._times(above / below, x if y is self.one else self._combine(DIVIDE, x, y))
+        if x.op is DIVIDE and x.args[1] is y and not self.exact:
+            x, y = x.args[0], self.combine(operators.WHOLE_POWER, y, exponent=2)
+        return self._times(above / below, x if y is self.one else self.combine(DIVIDE, x, y))
 
 
 def plain_number(number: Any) -> Any:

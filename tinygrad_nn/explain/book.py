@@ -1,0 +1,85 @@
+"""A model's error on one sample, as a graph that is labelled with the textbooks' letters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.context import using
+from ..engine.storage import peek
+from ..engine.value import Value
+from ..nn import MLP, Perceptron, squared_error
+from ..nn.activations import activate
+
+Loss = Callable[[Value, Value], Value]
+
+
+class Lesson(NamedTuple):
+    """The graph, and what `derive` takes as `indices` and `errors`."""
+
+    error: Value
+    indices: dict[str, str]
+    errors: dict[str, str]
+
+
+def lesson(
+    model: Any, sample: Any = None, loss: Loss = squared_error, *, least_width: int = 1
+) -> Lesson:
+    """`sample` is `(x, y)`. An axis of length 1 has no index, so `least_width` can widen layers."""
+
+    def leaf(array: Any, label: str, tracked: bool = True) -> Value:
+        shape = [max(n, least_width) for n in np.shape(array)]
+        return Value(np.resize(peek(array), shape), label, requires_grad=tracked)
+
+    kind = next((k for k in (MLP, Perceptron) if isinstance(model, k)), None)
+    if kind is None or type(model).forward is not kind.forward:
+        raise TypeError(
+            "derive takes a Value, an nn.MLP or an nn.Perceptron; for any other model, pass a "
+            f"loss, such as nn.mse(model(x), y), and not the {type(model).__name__} itself"
+        )
+    with using(recording=True, scope=None):
+        if isinstance(model, Perceptron):
+            x, w = leaf(np.ones(model.weight.shape), "x", False), leaf(model.weight, "w")
+            score = (w @ x - leaf(model.threshold, "θ")).labeled("z")
+            mistake = score.step().labeled("ŷ") - leaf(1.0, "y", False)
+            return Lesson((mistake * score).labeled("E"), {"x": "i"}, {})
+        outputs = max(model.sizes[-1], least_width)
+        inputs, targets = sample or (np.ones(model.sizes[0]), np.full(outputs, 1 / outputs))
+        build = _zhou if len(model.layers) <= 2 else _any_depth
+        output, indices, errors = build(model, inputs, leaf)
+        error = loss(output, leaf(targets, "y", False))
+        return Lesson(error.labeled("E" if build is _zhou else "C"), indices, errors)
+
+
+def _activated(activation: Any, x: Value, label: str) -> Value:
+    is_single = isinstance(activation, list) and len(activation) == 1
+    out = activate(activation[0] if is_single else activation, x)
+    return (out.copy() if out is x else out).labeled(label)
+
+
+def _zhou(model: MLP, inputs: Any, leaf: Any) -> tuple[Value, dict[str, str], dict[str, str]]:
+    letters = [("v", "α", "γ", "b", "h", "e"), ("w", "β", "θ", "ŷ", "j", "g")][-len(model.layers) :]
+    x, indices, errors = leaf(inputs, "x", False), {"x": "i"}, dict[str, str]()
+    for layer, activation, names in zip(model.layers, model.activations, letters, strict=True):
+        weight, received, threshold, out, index, error = names
+        total = (x @ leaf(layer.weight, weight)).labeled(received)
+        x = _activated(activation, total - leaf(-peek(layer.bias), threshold), out)
+        indices[out], errors = index, {error: f"-{received}", **errors}
+    return x, indices, errors
+
+
+def _any_depth(model: MLP, inputs: Any, leaf: Any) -> tuple[Value, dict[str, str], dict[str, str]]:
+    """Layer 1 is the input, and a weight's first index is the unit that it leads to."""
+    letters = itertools.chain("ijkmpqrstu", (f"i{n}" for n in itertools.count(1)))
+    x, errors = leaf(inputs, "v^(1)", False), dict[str, str]()
+    indices: dict[str, Any] = {"v^(1)": [next(letters)]}
+    for number, layer in enumerate(model.layers, 2):
+        weighted = leaf(peek(layer.weight).T, f"w^({number})") @ x
+        total = (weighted + leaf(layer.bias, f"b^({number})")).labeled(f"ξ^({number})")
+        name = "ŷ" if number > len(model.layers) else f"v^({number})"
+        x = _activated(model.activations[number - 2], total, name)
+        indices[name], errors = [next(letters)], {f"δ^({number})": f"ξ^({number})", **errors}
+    return x, indices, errors

@@ -1,0 +1,117 @@
+"""Where what is best to compute is not what a teacher would write."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...engine.arrays import FLOAT64
+from ...engine.backward import ancestors
+from ...engine.context import using
+from ...engine.ops.elementwise import LOG, SIGMOID
+from ...engine.ops.indexing import GATHER, SCATTER
+from ...engine.ops.operators import SUBTRACT
+from ...engine.ops.products import MATMUL
+from ...engine.ops.reductions import LOG_SOFTMAX, SOFTMAX
+from ...engine.storage import peek
+from ...engine.value import Value
+from ...nn.layers import RBF
+from ..names import calls, is_argument
+from .passes import Passes
+
+_LARGEST_DIFFERENCES = 1 << 24  # elements
+
+
+def plain_graph(nodes: Sequence[Value]) -> tuple[list[Value], dict[Value, Value]]:
+    """The graph as a teacher has it, and the successor of each node that is replaced.
+
+    Where `nn.RBF` expands a square, it has Σ (x − c)². An array enters a graph anew at each use,
+    but here the model's input is one leaf.
+    """
+    new: dict[Value, Value] = {}
+    arguments: dict[Any, Value] = {}
+    for node in nodes:
+        for leaf in node.inputs if node.scope else ():
+            is_array = leaf.shape and not (leaf.op or leaf.requires_grad or leaf.label)
+            if is_array and is_argument(leaf, call := calls(node.scope)[0]):
+                first = arguments.setdefault((id(call), leaf.shape), leaf)
+                new.update({} if first is leaf else {leaf: first})
+        inputs = tuple(new.get(source, source) for source in node.inputs)
+        with using(recording=True, scope=node.scope):
+            if (x := _rbf_input(node)) is not None:
+                differences = new.get(x, x)[..., None, :] - node.scope[0].centers
+                new[node] = -(differences**2).sum(-1)
+            elif any(source in new for source in node.inputs):
+                arrays = node._saved, node.params, peek(node)
+                new[node] = node._record(node.op, inputs, *arrays, node.requires_grad)  # type: ignore[arg-type]
+                new[node].label = node.label
+    return ancestors([new.get(nodes[-1], nodes[-1])]), new
+
+
+def _rbf_input(node: Value) -> Value | None:
+    """x, if `node` is the layer's 2 (x − o) · (c − o) − ‖x − o‖² − ‖c − o‖²."""
+    if node.op is SUBTRACT and node.scope and type(node.scope[0]) is RBF:
+        for product in node.inputs[0].inputs:
+            if product.op is MATMUL and node.size * node.scope[0].n_in <= _LARGEST_DIFFERENCES:
+                return next(iter(product.inputs[0].inputs), None)
+    return None
+
+
+class ReducingPasses(Passes):
+    """Writes a gradient as c · (prediction − target) where it is that, however the loss is typed.
+
+    The identity is tested at random logits and targets, where two formulas that differ cannot
+    agree by chance.
+    """
+
+    def __init__(self, nodes: Sequence[Value]) -> None:
+        super().__init__(nodes)
+        logged = [node.inputs[0] for node in nodes if node.op is LOG]
+        logged += [node.inputs[0] for node in logged if node.op is GATHER]
+        self._predictions = {p for p in logged if p.op in (SIGMOID, SOFTMAX)}
+        self._predictions |= {node for node in nodes if node.op is LOG_SOFTMAX}
+
+    def _sent(self, node: Value, position: int, gradient: Value, share: Value) -> Value:
+        if node in self._predictions and node.size:
+            slot = self.slot(share, peek(share))
+            for target in self._targets(node, slot):
+                if c := self._factor(node, target, slot):
+                    share = c * ((node.exp() if node.op is LOG_SOFTMAX else node) - target)
+                    break
+        return super()._sent(node, position, gradient, share)
+
+    def _targets(self, node: Value, slot: int) -> Iterator[Value]:
+        """The constants that a share reads, and the one-hot rows of class numbers that it reads."""
+        for step in self.program.needed([slot], {self.slots[node.inputs[0]]}):
+            op, inputs, _, shape, *_ = self.program.instructions[step]
+            if shape == node.shape and step < self.seed and not self.nodes[step].requires_grad:
+                yield self.nodes[step]
+            elif shape == node.shape and op is SCATTER and max(inputs[1:]) < self.seed:
+                ones = np.ones(self.program.instructions[inputs[0]].shape, node.dtype)
+                yield SCATTER(ones, *(self.nodes[i] for i in inputs[1:]), shape=shape)
+
+    def _factor(self, node: Value, target: Value, slot: int) -> float | None:
+        rng, targets = np.random.default_rng(0), peek(target)
+        given = {self.slots[node.inputs[0]]: rng.uniform(-1, 1, node.shape)}
+        given[self.seed] = np.ones(self.nodes[-1].shape)
+        if node.op is not SIGMOID and not np.allclose(targets.sum(node.params["axis"]), 1):
+            return None
+        if target in self.slots:
+            targets = rng.uniform(0.1, 0.9, node.shape)
+            targets /= 1 if node.op is SIGMOID else targets.sum(node.params["axis"], keepdims=True)
+            given[self.slots[target]] = targets
+        read = [self.nodes[s] for s in self.program.needed([slot], given) if s < self.seed]
+        floats = [leaf for leaf in read if not leaf.op and leaf.dtype.kind == "f"]
+        if any(leaf.shape or leaf.requires_grad or leaf.label for leaf in floats):
+            return None  # the factor would hide a quantity that has a name
+        share, output = self.program.run(given, [slot, self.slots[node]])
+        error = (np.exp(output) if node.op is LOG_SOFTMAX else output) - targets
+        c = float(np.sum(share * error) / np.sum(error * error))
+        precision = 1e-10 if node.dtype == FLOAT64 else 1e-5
+        if not (c and math.isfinite(c) and np.allclose(share / c, error, 0, precision)):
+            return None
+        rows = round(1 / c)
+        return 1 / rows if math.isclose(rows * c, 1, rel_tol=precision) else float(f"{c:.10g}")
