@@ -31,4 +31,8 @@ convolutional = nn.Sequential(
 images = tg.rand(2, 1, 8, 8, seed=0).data
 tg.draw(convolutional, folder / "modules.svg", example=images, depth=1)
 
-print(f"wrote graph.svg, network.svg and modules.svg in {folder}")
+# A network as it learns.
+history = tg.fit(nn.MLP([2, 8, 1], seed=0), *datasets.moons(seed=0), snapshots=40, seed=0)
+tg.animate(history, folder / "learning.gif")
+
+print(f"wrote graph.svg, network.svg, modules.svg and learning.gif in {folder}")

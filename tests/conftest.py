@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from browsers import Chromium, Firefox
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -38,3 +39,14 @@ def chromium(require):
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="module", params=["Chromium", "Firefox"])
+def browser(request, require, tmp_path_factory):
+    if request.param == "Chromium":
+        opened = Chromium(request.getfixturevalue("chromium"))
+    else:
+        program = require(shutil.which("firefox-esr") or shutil.which("firefox"), "Firefox")
+        opened = Firefox(program, tmp_path_factory.mktemp("firefox"))
+    yield opened
+    opened.close()

@@ -128,6 +128,7 @@ if _TYPE_CHECKING:
     from .engine.random import randn as randn
     from .engine.random import seed as seed
     from .explain import plot as plot
+    from .explain.animate import animate as animate
     from .explain.compare import compare as compare
     from .explain.compare import gradcheck as gradcheck
     from .explain.compare_textbook import compare_textbook as compare_textbook
@@ -158,6 +159,7 @@ else:
         ".engine.functional": "grad hessian jacobian jvp value_and_grad",
         ".engine.primitive": "primitive",
         ".engine.random": "categorical permutation rand randint randn seed",
+        ".explain.animate": "animate",
         ".explain.compare": "compare gradcheck",
         ".explain.compare_textbook": "compare_textbook",
         ".explain.derive": "derive",

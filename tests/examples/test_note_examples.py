@@ -92,6 +92,12 @@ def test_overfitting(draw):
     assert len(errors) == 4
 
 
+def test_error_surface(tmp_path):
+    runs = load("error_surface")["main"](tmp_path / "surface.png")
+    assert [run.final_loss < 0.01 for run in runs.values()] == [True, True, False]
+    assert (tmp_path / "surface.png").stat().st_size
+
+
 def test_local_minima(capsys):
     solved = load("local_minima")["main"](seeds=20, tasks=["sin 2.5x, one sine unit"])
     (plain,) = solved.pop("accumulated_bp")

@@ -137,12 +137,12 @@ def test_weights_set_the_colour_and_width_of_edges():
     )
     assert blue > red and red2 > blue2
     assert float(paths["u0_0"].get("stroke-width")) > float(paths["u0_1"].get("stroke-width"))
-    assert boxes(drawing)["ŷ"] == ["θ = 0.25"]
+    assert "θ = 0.25" in boxes(drawing)
 
 
 def test_an_example_lights_up_the_neurons():
     shown = boxes(tg.draw(nn.gate("xor"), example=[[1, 0], [0, 0]]))
-    assert [shown[unit][0] for unit in ("x₁", "x₂", "h₁", "h₂", "ŷ")] == list("10101")
+    assert [shown[unit][0] for unit in ("x₁", "x₂", "b₁", "b₂", "ŷ")] == list("10101")
 
 
 def test_wide_layers_are_elided():

@@ -6,15 +6,13 @@ import html
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.resources import files
-from string import Template
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.backward import ancestors
 from ..engine.value import Value
-from ..files import PathLike, write_atomically
+from ..files import PathLike
 from ..nn.linear import check_size
 from .equations.formulas import Level, Piece, Writer
 from .equations.lines import Translator
@@ -22,53 +20,28 @@ from .equations.notation import MathML
 from .equations.passes import Passes, Share
 from .equations.terms import SYMBOL, Term, parts
 from .nodes import check_value
+from .pages import Page, filled
 from .pictures.drawing import Drawing
 from .pictures.folding import Box, links
 from .pictures.graphs import GRADIENT_INK, VALUE_INK, GraphPicture
-from .pictures.summaries import summary
+from .pictures.summaries import number, summary
 from .words import escaped, shape_text
 
 _MOST_LINES = 8  # in one list of a step; an operation can have thousands of inputs
+_MOST_NUMBERS = 256  # that one array shows
 _LONGEST_FORMULA = 40  # symbols and operators
 
 
-def walkthrough(value: Value, path: PathLike | None = None, *, max_nodes: int = 300) -> Walkthrough:
+def walkthrough(value: Value, path: PathLike | None = None, *, max_nodes: int = 300) -> Page:
     """One self-contained HTML page on how `value` and its gradients are computed.
 
     Past `max_nodes` the graph folds, as in `draw`, and each folded box takes one step.
     """
     narrator = _Narrator(check_value(value, "walkthrough"), check_size(max_nodes, "max_nodes"))
-    page = Walkthrough(narrator.page())
+    page = Page("Back-propagation, step by step", narrator.page())
     if path is not None:
         page.save(path)
     return page
-
-
-class Walkthrough:
-    """A finished page. It shows itself in a notebook."""
-
-    def __init__(self, page: str) -> None:
-        self._page = page
-
-    def html(self) -> str:
-        return self._page
-
-    def iframe(self, height: int = 600) -> str:
-        """The page in a frame, which keeps its style and keys apart from the page around it."""
-        return (
-            f'<iframe title="Back-propagation, step by step" '
-            f'style="width:100%;height:{height:d}px;border:0" '
-            f'srcdoc="{html.escape(self._page)}"></iframe>'
-        )
-
-    def save(self, path: PathLike) -> None:
-        write_atomically(path, self._page.encode())
-
-    def _repr_html_(self) -> str:
-        return self.iframe()
-
-    def __repr__(self) -> str:
-        return "Walkthrough(shown in a notebook; elsewhere use .save(path) or .html())"
 
 
 class _Step(NamedTuple):
@@ -96,7 +69,7 @@ class _Narrator:
         ids, sections = self.picture.ids, []
         with np.errstate(all="ignore"):
             for step in self._steps():
-                state = {
+                state: dict[str, Any] = {
                     "phase": step.phase,
                     "box": ids[step.box] if step.box else None,
                     "neighbours": [ids[box] for box in step.neighbours],
@@ -105,12 +78,13 @@ class _Narrator:
                         for node in step.gradients
                     },
                 }
+                self.picture.make_room(state["gradients"])
                 sections.append(
                     f'<section hidden data-state="{html.escape(json.dumps(state))}">'
                     f"<h2>{escaped(step.title)}</h2>{''.join(step.body)}</section>"
                 )
-        template = files(__package__).joinpath("walkthrough.html").read_text(encoding="utf-8")
-        return Template(template).substitute(
+        return filled(
+            "walkthrough.html",
             name=escaped(self.names[self.root]),
             picture=Drawing(self.picture.digraph()).svg(),
             steps="\n".join(sections),
@@ -280,10 +254,21 @@ def _more(count: int) -> str:
     return _say(f"… and {count:,} more.") if count > 0 else ""
 
 
+def _numbers(array: Any) -> str:
+    """Every number of a small array. A larger one is summarised, and opens to show them."""
+    brief = "<br>".join(summary(array, rows=6, columns=5))
+    if np.ndim(array) == 0 or not 0 < np.size(array) <= _MOST_NUMBERS:
+        return brief
+    is_vector = np.size(array) == max(np.shape(array))
+    rows = np.reshape(array, (-1, np.size(array) if is_vector else np.shape(array)[-1]))
+    spans = (", ".join(f"<span>{number(x, 3)}</span>" for x in row) for row in rows)
+    full = "<br>".join(f"[{row}]" for row in spans)
+    return full if np.size(array) <= 32 else f"<details><summary>{brief}</summary>{full}</details>"
+
+
 def _rows(entries: list[tuple[str, Any]]) -> str:
     rows = [
-        f"<tr><th>{label}</th><td>{'<br>'.join(summary(array, rows=6, columns=5))}</td>"
-        f"<td>{shape_text(np.shape(array))}</td></tr>"
+        f"<tr><th>{label}</th><td>{_numbers(array)}</td><td>{shape_text(np.shape(array))}</td></tr>"
         for label, array in entries
     ]
     return f"<table>{''.join(rows)}</table>"

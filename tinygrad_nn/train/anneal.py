@@ -20,6 +20,7 @@ from ..nn.module import Module
 from .objective import check_one_element
 from .progress import Progress
 from .runner import Runner
+from .snapshots import Snapshots
 from .task import JobState, Task
 
 Parameters = Module | Value | Mapping[str, Value] | Iterable[Value]
@@ -39,6 +40,7 @@ class Annealing:
     accepted_worse: int
     backend: str
     backend_reason: str = field(repr=False)
+    snapshots: Snapshots | None = field(default=None, repr=False, compare=False)
 
     @property
     def final_loss(self) -> float:
@@ -53,6 +55,7 @@ def anneal(
     steps: int,
     temperature: float | Callable[[int], float] = 1.0,
     step_size: float = 0.1,
+    snapshots: int | None = None,
     seed: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
@@ -66,7 +69,7 @@ def anneal(
 
     On a plateau, such as step units and saturated sigmoids make, a walk drifts off for good. So
     once a thirtieth of `steps`, and at least 50, have met |ΔE| ≤ T/100 since the last record, the
-    walk goes back to the best point.
+    walk goes back to the best point. `snapshots` keeps the parameters at so many points.
     """
     if not callable(objective):
         raise TypeError(
@@ -75,26 +78,35 @@ def anneal(
     if not 0 < step_size < math.inf:
         raise ValueError(f"step_size must be a finite number above 0, not {step_size}")
     temperatures = _temperatures(temperature, check_size(steps, "steps"))
-    generator = Generator(seed)
+    generator, named = Generator(seed), named_parameters(params)
+    kept = None if snapshots is None else Snapshots(snapshots, steps, named)
+    if kept is not None and isinstance(params, Module):
+        kept.model = params
     patience = max(_LEAST_PATIENCE, steps // _RETURNS)
     with using(recording=False, nested=True, generator=generator):
-        walk = _Walk(objective, _checked_params(params), float(step_size), patience, generator)
+        walk = _Walk(objective, list(named.values()), float(step_size), patience, generator)
         task = Task(walk.step, [temperatures], 1, 1, FLOAT64, name="objective")
         runner = Runner(backend, walk.state, steps=steps)
-        bar = Progress(steps, progress)
+        bar, losses = Progress(steps, progress), list[float]()
+
+        def report(done: int) -> None:
+            bar.show(len(losses) + done)
+
         try:
-            each_in_turn = np.arange(steps)[:, None]  # a loss is wanted for each temperature
-            losses = runner.run(task, each_in_turn, np.zeros(steps), report=bar.show)
+            while count := steps - len(losses) if kept is None else kept.advance(len(losses)):
+                each_in_turn = len(losses) + np.arange(count)[:, None]  # a loss for each step
+                losses += runner.run(task, each_in_turn, np.zeros(count), report=report).tolist()
             bar.show(steps, walk.best_loss.item())
         finally:
             commit(list(zip(walk.params, map(peek, walk.best), strict=True)))
             bar.close()
     return Annealing(
         walk.best_loss.item(),
-        losses.tolist(),
+        losses,
         int(walk.accepted_worse),
         runner.backend,
         runner.reason,
+        kept,
     )
 
 
@@ -154,21 +166,24 @@ class _Walk:
         return loss.detach().reshape(()).astype(FLOAT64)  # detached, as it may be a parameter
 
 
-def _checked_params(params: Parameters) -> list[Value]:
+def named_parameters(params: Parameters) -> dict[str, Value]:
+    """Each parameter once, by its key, its label or its place."""
     if isinstance(params, Module):
-        params = params.parameters()
-    elif isinstance(params, Mapping):
-        params = params.values()
-    found = [params] if isinstance(params, Value) else list(params)
-    if not found:
-        raise ValueError("anneal was given no parameters")
-    for parameter in found:
+        params = dict(params.named_parameters())
+    if not isinstance(params, Mapping):
+        listed = [params] if isinstance(params, Value) else list(params)
+        labels = [getattr(parameter, "label", None) for parameter in listed]
+        is_clear = all(labels) and len(set(labels)) == len(labels)
+        params = {str(labels[i]) if is_clear else f"params[{i}]": p for i, p in enumerate(listed)}
+    if not params:
+        raise ValueError("params holds no parameters")
+    for parameter in params.values():
         if not isinstance(parameter, Value):
             raise TypeError(f"a parameter is a Value, not {type(parameter).__name__}")
         if parameter.op is not None or parameter.dtype.kind != "f":
             given = parameter.dtype if parameter.op is None else f"the result of {parameter.op}"
             raise ValueError(f"a parameter is a leaf Value of floats, not {given}")
-    return list(dict.fromkeys(found))
+    return {name: leaf for leaf, name in {leaf: name for name, leaf in params.items()}.items()}
 
 
 def _temperatures(temperature: float | Callable[[int], float], steps: int) -> Array:

@@ -75,6 +75,8 @@ class Epochs:
         try:
             while history.epochs < self.count and history.stopped == "epochs":
                 self._run_block(shuffler)
+            if history.snapshots is not None:
+                history.snapshots.advance(history.epochs, is_last=True)
         finally:
             self._best.restore()
             history.restored = bool(self._best.arrays)
@@ -87,6 +89,8 @@ class Epochs:
         most = _EPOCHS_AT_ONCE if self.schedule is None else _SCHEDULED_AT_ONCE
         if self.scoring or self.callback or self.until:
             most = 1
+        if history.snapshots is not None:
+            most = min(most, history.snapshots.advance(first))
         orders = shuffler.orders(first, min(most, self.count - first))
         rates = self._rates(first, len(orders))
         losses = self.runner.run(

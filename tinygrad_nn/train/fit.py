@@ -26,6 +26,7 @@ from .objective import BatchLoss, Loss
 from .ownership import Ownership
 from .runner import CompileError, Runner
 from .scoring import Scoring
+from .snapshots import Snapshots
 from .task import JobState, Task
 
 _DEFAULT_STEPS = 5000
@@ -53,6 +54,7 @@ def fit(
     target_loss: float | None = None,
     until: Callable[[History], bool] | None = None,
     callback: Callable[[int, History], Any] | None = None,
+    snapshots: int | None = None,
     seed: int | None = None,
     backend: str = "auto",
     repeats: int = 1,
@@ -69,7 +71,7 @@ def fit(
     than `min_delta`, and the model ends on its best epoch. `callback(epoch, history)` runs after
     each epoch; True stops. So does `until(history)`, which must change nothing and so costs less.
     `backend` is "auto", "native" or "eager". `repeats` tells "auto" how many fits like this one
-    will share its compiled code.
+    will share its compiled code. `snapshots` keeps the weights at so many points, for `animate`.
     """
     history = History(_checked_optimizer(model, optimizer))
     default_optimizer = history.optimizer if optimizer is None else None
@@ -94,6 +96,9 @@ def fit(
         epochs = max(_DEFAULT_LEAST_EPOCHS, math.ceil(_DEFAULT_STEPS / math.ceil(rows / size)))
     elif epochs != 0:
         check_size(epochs, "epochs")
+    if snapshots is not None:
+        kept = Snapshots(snapshots, epochs, dict(model.named_leaves()))
+        history.snapshots = kept.showing(model, table)
     batch_loss = BatchLoss(model, loss, table)
     parameters: list[Value] = []
     ownership = Ownership(model)

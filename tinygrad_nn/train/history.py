@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engine.arrays import Array
 from ..optim import Optimizer
+from .snapshots import Snapshots
 
 Stopped = Literal["epochs", "target_loss", "early_stopping", "callback"]
 
@@ -53,6 +54,7 @@ class History:
         self.optimizer = optimizer
         self.val_loss: list[float] = []
         self.final_loss = float("nan")  # of the returned weights, on all the training rows
+        self.snapshots: Snapshots | None = None
         self.restored = False  # whether the model went back to its best epoch
         self.epochs = 0
         self.steps = 0

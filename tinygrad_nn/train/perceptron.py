@@ -19,10 +19,11 @@ from ..nn.linear import check_size
 from ..nn.perceptron import Perceptron
 from ..nn.rows import column_names
 from ..optim import SGD
-from .data import checked_table
+from .data import Table, checked_table
 from .epochs import Epochs, descend
 from .history import History
 from .runner import Runner
+from .snapshots import Snapshots
 from .task import JobState, Task
 
 _RULES = ("online", "batch", "reward_punishment")
@@ -39,6 +40,7 @@ class PerceptronHistory:
     best_epoch: int | None  # the one whose weights the pocket kept; None with no pocket
     backend: str
     backend_reason: str = field(repr=False)
+    snapshots: Snapshots | None = field(default=None, repr=False, compare=False)
 
 
 def fit_perceptron(
@@ -52,6 +54,7 @@ def fit_perceptron(
     shuffle: bool = False,
     pocket: bool = True,
     sample_weight: Any = None,
+    snapshots: int | None = None,
     seed: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
@@ -63,7 +66,8 @@ def fit_perceptron(
 
     Labels are 0/1, ±1 or booleans. `lr` may be a function of the epoch. With `pocket`, the model
     ends on the weights with the fewest mistakes at an epoch's end. `sample_weight` scales a row's
-    update and its mistake in the pocket; a row of weight 0 is left out.
+    update and its mistake in the pocket; a row of weight 0 is left out. `snapshots` keeps the
+    weights at so many points, for `animate`.
     """
     if not isinstance(model, Perceptron):
         raise TypeError(f"fit_perceptron trains an nn.Perceptron, not {type(model).__name__}")
@@ -100,6 +104,10 @@ def fit_perceptron(
         exact=True,  # a last bit decides a tie, and with it the rest of the run
     )
     history = History(optimizer)
+    if snapshots is not None:
+        table = Table([inputs], np.where(deltas < 0, 1, negative_label), None, rows)
+        kept = Snapshots(snapshots, epochs, dict(model.named_parameters()))
+        history.snapshots = kept.showing(model, table)
     loop = Epochs(
         runner,
         training,
@@ -129,6 +137,7 @@ def fit_perceptron(
         best_epoch=history.best_epoch if pocket else None,
         backend=history.backend,
         backend_reason=history.backend_reason,
+        snapshots=history.snapshots,
     )
 
 

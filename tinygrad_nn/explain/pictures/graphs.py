@@ -50,6 +50,7 @@ class GraphPicture:
         self.nodes = [node for node in nodes if node in results or not rules.is_literal(node)]
         self.names = node_names(nodes, set(self.nodes))
         self._paths = member_paths(nodes)
+        self._widest: dict[str, str] = {}
 
         bad_values = [node for node in self.nodes if not is_finite(rules.arrays[node])]
         bad_gradients = [n for n in self.nodes if n in gradients and not is_finite(gradients[n])]
@@ -72,6 +73,11 @@ class GraphPicture:
         if operations := sum(node.op is not None for node in box.members):
             return counted(operations, "operation")
         return f"{len(box.members):,} leaves"
+
+    def make_room(self, gradients: Mapping[str, str]) -> None:
+        """Widen boxes, by their ids, for texts that a page will put in place of their gradients."""
+        for box, shown in gradients.items():
+            self._widest[box] = max(self._widest.get(box, ""), shown + "  ", key=len)
 
     def digraph(self) -> graphviz.Digraph:
         sideways = max(rows(self.boxes).values()) < _LONGEST_SIDEWAYS
@@ -133,6 +139,8 @@ class GraphPicture:
             if node in self.gradients:
                 shade = self._shade(self._sizes.get(node))
                 found.append(self._numbers("grad", self.gradients[node], GRADIENT_INK, shade))
+                if widest := self._widest.get(self.ids[box]):
+                    found[-1][-1] = cell(text(widest, GRADIENT_INK, 11), align="right", colspan=2)
         return found
 
     def _numbers(self, title: str, array: Any, ink: str, shade: str = "") -> list[str]:

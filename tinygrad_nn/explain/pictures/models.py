@@ -17,10 +17,11 @@ from . import dot
 from .dot import ALARM, INK, MUTED, cell, text
 from .summaries import number
 
-_POSITIVE, _NEGATIVE, _ACTIVE = "#2166ac", "#d95f02", "#ffd166"
+POSITIVE, NEGATIVE, _ACTIVE = "#2166ac", "#d95f02", "#ffd166"
 _MOST_UNITS = 10  # in a column; a wider layer is cut to a few less
-_DOWN = 1.0  # inches between the units of a column
+_DOWN = 0.95  # inches between the units of a column
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_SUPERSCRIPTS = str.maketrans("0123456789()", "⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾")
 
 
 class Layer(NamedTuple):
@@ -46,6 +47,13 @@ def dense_layers(model: Module) -> list[Layer] | None:
     return layers
 
 
+def unit_name(column: int, depth: int, unit: int | None = None) -> str:
+    """A column's letter, or a unit's, as in `derive(model)`. Column 0 is the input."""
+    hidden = "b" if depth == 2 else f"v({column + 1})".translate(_SUPERSCRIPTS)
+    letter = "x" if column == 0 else "ŷ" if column == depth else hidden
+    return letter if unit is None else letter + str(unit + 1).translate(_SUBSCRIPTS)
+
+
 class NeuronPicture:
     """`signals` has the numbers of each column for one sample, the inputs first."""
 
@@ -66,17 +74,21 @@ class NeuronPicture:
             for n in self.sizes
         ]
         self.tallest = max(map(len, self.columns))
-        self.across = max(2.5, 0.4 * self.tallest)  # steep edges would pass behind other units
         # Between two columns of three, the numbers on the edges already overlap.
         pairs = itertools.pairwise(self.sizes)
         self.numbered = max(self.sizes) <= 6 and all(min(pair) <= 2 for pair in pairs)
+        self.across = 1.6  # inches; narrow enough for its text to be legible on a phone
         self.graph = dot.new_digraph("neato", splines="false", outputorder="edgesfirst")
         self.graph.node_attr.update(shape="plain")
 
     def digraph(self) -> graphviz.Digraph:
-        top = (self.tallest - 1) / 2 * _DOWN + 0.72
+        top = (self.tallest - 1) / 2 * _DOWN + 0.65
         for column, units in enumerate(self.columns):
             self._place(f"title{column}", self._heading(column), (column * self.across, top))
+            if column and len(self.layers) <= 2:
+                letter = "w" if column == len(self.layers) else "v"
+                middle = (column - 0.5) * self.across, top - 0.35
+                self._place(f"letter{column}", text(letter, size=14, bold=True), middle)
             for unit in units:
                 self._unit(column, unit)
         weights = [
@@ -89,9 +101,9 @@ class NeuronPicture:
         for column, i, j, weight in sorted(weights, key=lambda edge: abs(edge[-1])):
             self._weight(column, i, j, float(weight), largest)
         key = [
-            cell(text("━ positive weight ", _POSITIVE, 10)),
-            cell(text("━ negative weight ", _NEGATIVE, 10)),
-            cell(text(f"widest: {number(largest, 3)}", MUTED, 10)),
+            cell(text("━ positive ", POSITIVE, 11)),
+            cell(text("━ negative ", NEGATIVE, 11)),
+            cell(text(f"widest: {number(largest, 3)}", MUTED, 11)),
         ]
         self.graph.graph_attr["label"] = f"<{dot.table([key], padding=5)}>"
         return self.graph
@@ -113,39 +125,46 @@ class NeuronPicture:
             detail = counted(
                 self.sizes[column], f"{kinds.pop() if len(kinds) == 1 else 'mixed'} unit"
             )
-        return dot.lines(text(role, bold=True), text(detail, MUTED, 10))
+        return dot.lines(text(role, bold=True), text(detail, MUTED, 11))
 
     def _unit(self, column: int, unit: int | None) -> None:
         name, position = f"u{column}_{unit}", self._position(column, unit)
         if unit is None:
             rest = f"{self.sizes[column] - len(self.columns[column]) + 1:,} more"
-            self._place(name, dot.lines(text("⋮", MUTED, 18), text(rest, MUTED, 10)), position)
+            self._place(name, dot.lines(text("⋮", MUTED, 18), text(rest, MUTED, 11)), position)
             return
-        letter = "x" if column == 0 else "ŷ" if column == len(self.layers) else "h"
-        title = letter + str(unit + 1).translate(_SUBSCRIPTS) * (self.sizes[column] > 1)
+        title = unit_name(column, len(self.layers), unit if self.sizes[column] > 1 else None)
         shown, fill = [text(title, size=13)], dot.PAPER if column else "#f3f4f6"
         if self.signals is not None:
             signal, peak = self.signals[column][unit], np.abs(self.signals[column]).max()
             rounded = round(float(signal), 3) if peak > 0.1 else signal
-            shown = [text(title, size=10), text(number(rounded, 3), size=11, bold=True)]
+            shown = [text(title, size=11), text(number(rounded, 3), size=11, bold=True)]
             if np.isfinite(peak):
                 fill = dot.blend(dot.PAPER, _ACTIVE, abs(signal) / max(peak, 1))
         if column:
             layer = self.layers[column - 1]
             kind, bias = layer.activations[unit], layer.bias[unit]
-            offset = f"θ = {number(-bias, 2)}" if kind == "step" else f"b = {number(bias, 2)}"
-            shown.append(text(offset, MUTED if np.isfinite(bias) else ALARM, 9))
-            if len(set(layer.activations)) > 1:
-                self._place(f"{name}_kind", text(kind, MUTED, 9), position - (0, 0.48))
+            # The book subtracts a threshold, and networks of any depth add a bias.
+            letter = "θ" if kind == "step" or column == len(self.layers) else "γ"
+            letter, offset = (
+                (letter, -bias) if len(self.layers) <= 2 or kind == "step" else ("b", bias)
+            )
+            note = (
+                f"{kind}, " * (len(set(layer.activations)) > 1) + f"{letter} = {number(offset, 2)}"
+            )
+            below = cell(text(note, INK if np.isfinite(bias) else ALARM, 11), bgcolor=dot.PAPER)
+            self._place(f"{name}_offset", dot.table([[below]], 0), position - (0, 0.41))
         elif self.input_names is not None:
             words = str(self.input_names[unit])
-            self._place(f"{name}_name", text(words), position - (0.6 + 0.055 * len(words), 0))
-        circle = {"shape": "circle", "fixedsize": "shape", "width": "0.78", "style": "filled"}
+            below = dot.table([[cell(text(words, size=11), bgcolor=dot.PAPER)]], 0)
+            overhang = max(0.04 * len(words) - 0.5, 0)  # a long name keeps clear of the edges
+            self._place(f"{name}_name", below, position - (overhang, 0.41))
+        circle = {"shape": "circle", "fixedsize": "shape", "width": "0.6", "style": "filled"}
         label = dot.table(([cell(line)] for line in shown), padding=0)
         self._place(name, label, position, color=INK, fillcolor=fill, **circle)
 
     def _weight(self, column: int, i: int, j: int, weight: float, largest: float) -> None:
-        ink = ALARM if not np.isfinite(weight) else _NEGATIVE if weight < 0 else _POSITIVE
+        ink = ALARM if not np.isfinite(weight) else NEGATIVE if weight < 0 else POSITIVE
         strength = abs(weight) / (largest or 1) if np.isfinite(weight) else 1.0
         self.graph.edge(
             f"u{column}_{i}",
@@ -160,7 +179,7 @@ class NeuronPicture:
             # Near the taller column, where the edges are furthest apart, and short of any crossing.
             along = 0.5 if min(before, after) == 1 else 0.3 if before > after else 0.7
             start, end = self._position(column, i), self._position(column + 1, j)
-            label = dot.table([[cell(text(number(weight, 2), ink, 10), bgcolor=dot.PAPER)]], 1)
+            label = dot.table([[cell(text(number(weight, 2), ink, 11), bgcolor=dot.PAPER)]], 1)
             self._place(f"w{column}_{i}_{j}", label, start + along * (end - start))
 
 

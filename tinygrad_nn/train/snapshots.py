@@ -1,0 +1,50 @@
+"""The weights at chosen points of a run, which `animate` and `plot.surface` show."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.arrays import Array
+from ..engine.storage import peek
+from ..engine.value import Value
+from ..nn.linear import check_size
+from .data import Table
+
+_MOST_ROWS = 500  # that are kept for the pictures
+
+
+class Frame(NamedTuple):
+    epoch: int  # how many had passed; for `anneal`, how many steps
+    weights: dict[str, Array]
+
+
+class Snapshots(list[Frame]):
+    """Up to `count` frames, from before the first of `epochs` to the last, closer early on."""
+
+    def __init__(self, count: int, epochs: int, leaves: Mapping[str, Value]) -> None:
+        if check_size(count, "snapshots") < 2:
+            raise ValueError("snapshots counts the start and the end, so it is at least 2")
+        self.leaves = dict(leaves)
+        self.model: Any = None
+        self.X: Any = None  # some of the training rows
+        self.y: Any = None
+        count = min(count, epochs + 1)
+        # Each gap is one epoch, and its geometrically growing share of the rest.
+        spare = np.geomspace(1, epochs + 2 - count, count).round().astype(int) - 1
+        self._due = np.arange(count) + spare
+
+    def showing(self, model: Any, table: Table) -> Snapshots:
+        rows = np.random.default_rng(0).permutation(table.rows)[:_MOST_ROWS]
+        self.model = model
+        if len(table.inputs) == 1 and table.target is not None and table.inputs[0][0].size <= 2:
+            self.X, self.y = table.inputs[0][rows], table.target[rows]
+        return self
+
+    def advance(self, epoch: int, *, is_last: bool = False) -> int:
+        """Take a frame if one is due, and return how many epochs may pass until the next."""
+        if (is_last or epoch in self._due) and not (self and self[-1].epoch == epoch):
+            self.append(Frame(epoch, {name: np.array(peek(v)) for name, v in self.leaves.items()}))
+        return int(min(self._due[self._due > epoch], default=epoch)) - epoch
