@@ -6,7 +6,7 @@ import numpy as np
 
 from tinygrad_nn.cli import main
 
-SECTIONS = ["Network", "Training", "Gradients", "Equations", "Walkthrough"]
+SECTIONS = ["Learning", "Network", "Equations", "Gradients", "Walkthrough"]
 
 
 def opened(chromium, path, *arguments):
@@ -20,19 +20,26 @@ def opened(chromium, path, *arguments):
     assert page.locator("h2").all_inner_texts() == SECTIONS
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    walkthrough = page.frame_locator("iframe")
+    walkthrough = page.frame_locator("#walkthrough iframe")
     walkthrough.get_by_role("button", name="Next").click()
     walkthrough.locator("#status", has_text="Forward").wait_for()
     assert not errors
     return page
 
 
+def panel(page, title):
+    shown = page.frame_locator("#learning iframe").get_by_role("img", name=title, exact=True)
+    return shown.locator("svg").last.text_content()
+
+
 def test_the_default_report(chromium, tmp_path):
     page = opened(chromium, tmp_path / "report.html")
-    assert page.get_by_alt_text("The decision boundary").is_visible()
+    assert "held-out" in panel(page, "Loss") and "validation" not in panel(page, "Loss")
     gradients = page.locator("#gradients").inner_text()
     assert "All 6 gradients pass" in gradients and "updated_weights" in gradients
-    assert "β" in page.locator("#equations").text_content()
+    line = page.locator("#equations p", has_text="gj=ŷj(1−ŷj)(yj−ŷj)")
+    by_hand = page.locator("#gradients td").nth(3).text_content()
+    assert line.locator("samp").text_content().replace("−", "-") == f"{float(by_hand):.4g}"
 
 
 def test_a_deep_regression_on_a_file_with_an_awkward_name(chromium, tmp_path):
@@ -41,7 +48,7 @@ def test_a_deep_regression_on_a_file_with_an_awkward_name(chromium, tmp_path):
     options = ["--data", tmp_path / name, "--hidden", 4, 3, "--activation", "relu", "--epochs", 2]
     page = opened(chromium, tmp_path / "report.html", *options)
     assert name in page.locator("h1").inner_text()
-    assert page.locator("img").count() == 2
+    assert "Weights" in panel(page, "Weights")
 
 
 def test_a_tables_own_names(chromium, tmp_path):
@@ -50,6 +57,6 @@ def test_a_tables_own_names(chromium, tmp_path):
     options = ["--data", tmp_path / "fruit.csv", "--epochs", 50]
     page = opened(chromium, tmp_path / "report.html", *options)
     assert "state: <i>ripe (12), Unripe (18)" in page.locator("dl").inner_text()
-    for picture, names in ("network's units", ["sugar $x$"]), ("boundary", ["密度", "Unripe"]):
-        svg = base64.b64decode(page.get_by_alt_text(picture).get_attribute("src").split(",")[1])
-        assert all(name.encode() in svg for name in names)
+    svg = base64.b64decode(page.locator("#network img").get_attribute("src").split(",")[1])
+    assert b"sugar $x$" in svg
+    assert all(name in panel(page, "Boundary") for name in ("密度", "sugar $x$", "Unripe"))

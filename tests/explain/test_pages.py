@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from browsers import CUT_OFF
 from teaching_networks import NETWORKS, fitted
 
 import tinygrad_nn as tg
 from tinygrad_nn import Value, datasets, nn
+from tinygrad_nn.cli import main
 
 pytestmark = pytest.mark.parametrize("width", [360, 1280])
 
@@ -31,6 +33,9 @@ def pages(tmp_path_factory):
     )
     history = tg.fit(nn.MLP([2, 8, 1]), *datasets.moons(seed=0), snapshots=60)
     tg.animate(history, folder / "animation.html")
+    assert main(["--out", str(folder / "report.html")]) == 0
+    deep = ["--hidden", "4", "4", "4", "--activation", "relu", "--epochs", "2"]
+    assert main([*deep, "--out", str(folder / "deep_report.html")]) == 0
     return folder
 
 
@@ -47,38 +52,39 @@ def extent(browser, selector, side="width"):
     )
 
 
-SPILLING_GRADIENTS = """
-return [...document.querySelectorAll(".node")].filter((node) => {
+# For each step: what is cut off, the gradients that leave their cells, the scroll, and the slider.
+EVERY_STEP = """
+const [slider, panel] = ["#slider", "#steps"].map((id) => document.querySelector(id));
+const spills = (node) => {
   const [title, gradient] = [...node.querySelectorAll("text")].slice(-2);
   return title.textContent === "grad" && gradient.textContent &&
     gradient.getBoundingClientRect().left < title.getBoundingClientRect().right;
-}).length
-"""
+};
+return [...document.querySelectorAll("section")].map((_, step) => {
+  panel.scrollTop = 50;
+  slider.value = step;
+  slider.dispatchEvent(new Event("input"));
+  const spilt = [...document.querySelectorAll(".node")].filter(spills).length;
+  return [(() => { CUT_OFF })(), spilt, panel.scrollTop, slider.offsetWidth];
+});
+""".replace("CUT_OFF", CUT_OFF)
 
 
 @pytest.mark.parametrize("name", ["pooling", "deep", "partial"])
 def test_every_step_of_a_walkthrough_fits_and_opens_at_its_top(browser, pages, name, width):
     browser.open(pages / f"{name}.html", width)
-    length = extent(browser, "#slider")
-    assert length > 250
-    for step in range(1, browser.run("return document.querySelectorAll('section').length")):
-        browser.run("document.querySelector('#steps').scrollTop = 50")
-        slide(browser, step)
-        assert browser.cut_off() == [] and browser.run(SPILLING_GRADIENTS) == 0, step
-        assert browser.run("return document.querySelector('#steps').scrollTop") == 0
-        assert extent(browser, "#slider") == length
+    steps = browser.run(EVERY_STEP)
+    length, last = steps[0][-1], len(steps) - 1
+    assert length > 250 and steps == [[[], 0, 0, length]] * len(steps)
     browser.click("#back")
-    assert browser.text("#status") == f"Backward {step - 1}/{step}"
+    assert browser.text("#status") == f"Backward {last - 1}/{last}"
 
 
 def test_a_walkthrough_shows_twelve_numbers_and_survives_leaving(browser, pages, width):
     browser.open(pages / "vector.html", width)
     assert "0.5, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5, 8.5, 9.5, 10.5, 11.5" in browser.text("section")
     slide(browser, 3)
-    browser.run("setTimeout(() => location.href = 'partial.html')")
-    browser.wait_for("location.href.endsWith('partial.html') && document.readyState == 'complete'")
-    browser.run("setTimeout(() => history.back())")
-    browser.wait_for("location.href.endsWith('vector.html') && document.readyState == 'complete'")
+    browser.leave_and_come_back(pages / "partial.html")
     assert f" {browser.run('return slider.value')}/" in browser.text("#status")
 
 
@@ -103,3 +109,25 @@ def test_an_animation_plays_pauses_and_slides(browser, pages, width):
     assert (pages / "animation.html").stat().st_size < 2e6
     browser.open(pages / "animation.html", width)
     check_animation(browser)
+
+
+def test_the_report(browser, pages, width):
+    assert (pages / "report.html").stat().st_size < 2e6
+    browser.open(pages / "deep_report.html", width)
+    assert browser.cut_off() == []
+    browser.open(pages / "report.html", width)
+    assert browser.cut_off() == [] and "accuracy" in browser.text("#result")
+    assert extent(browser, "#result", "bottom") < 300
+    # The picture's smallest text is 11 points, and its own width is given in points.
+    scale = "return (i => i.width / i.naturalWidth)(document.querySelector('#network img'))"
+    assert 11 * 4 / 3 * browser.run(scale) > 10
+
+    browser.click("nav a[href='#walkthrough']")
+    browser.press_right()
+    browser.enter("#walkthrough iframe")
+    browser.wait_for("document.querySelector('#status').textContent.startsWith('Forward 1/')")
+    browser.enter(None)
+    browser.click("nav a[href='#learning']")
+    browser.enter("#learning iframe")
+    check_animation(browser)
+    assert browser.run("return document.documentElement.scrollHeight <= innerHeight")

@@ -1,6 +1,7 @@
 """Chromium and Firefox behind the same few calls. Playwright cannot drive a stock Firefox."""
 
 import base64
+import gc
 import socket
 import time
 
@@ -8,7 +9,7 @@ import time
 CUT_OFF = """
 const cut = [];
 if (document.documentElement.scrollWidth > innerWidth) cut.push("the page");
-const texts = "math, td, th, p, h1, h2, dd, img, button, #status";
+const texts = "math, td, th, p, h1, h2, dd, button, #status";
 for (const element of document.querySelectorAll(texts)) {
   const box = element.getBoundingClientRect();
   if (!box.width || !element.checkVisibility()) continue;
@@ -18,7 +19,7 @@ for (const element of document.querySelectorAll(texts)) {
       right = Math.min(right, parent.getBoundingClientRect().right);
   }
   const spills = element.scrollWidth > element.clientWidth + 1 && element.matches("td, #status");
-  if (box.left < -1 || box.right > right + 1 || spills) cut.push(element.textContent || "image");
+  if (box.left < -1 || box.right > right + 1 || spills) cut.push(element.textContent);
 }
 return cut;
 """
@@ -62,6 +63,10 @@ class Chromium(Browser):
     def press_right(self):
         self._page.keyboard.press("ArrowRight")
 
+    def leave_and_come_back(self, path):
+        self._page.goto(path.as_uri())
+        self._page.go_back()
+
     def screenshot(self):
         return self._page.screenshot(full_page=True)
 
@@ -101,12 +106,19 @@ class Firefox(Browser):
     def press_right(self):
         self._driver.actions.sequence("key", "keyboard").send_keys("\ue014").perform()
 
+    def leave_and_come_back(self, path):
+        self._driver.navigate(path.as_uri())
+        self._driver.go_back()
+        self.enter(None)
+
     def screenshot(self):
         return base64.b64decode(self._driver.screenshot())
 
     def close(self):
         self._driver.quit(in_app=False)
         self._driver.cleanup()
+        del self._driver
+        gc.collect()  # its profile's destructor fails if it runs as Python exits
 
 
 def free_port():

@@ -208,6 +208,7 @@ def _train(options: argparse.Namespace) -> int:
         batch_size=options.batch_size,
         lr=options.lr,
         seed=options.seed,
+        watch=options.out is not None,
     )
     gradients = run.gradients()
     lines = [printable(f"{name}: {text}") for name, text in run.setup()]

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import base64
-import io
-import warnings
-from collections.abc import Callable
-from typing import Any
-
-from matplotlib import rc_context
-from matplotlib.figure import Figure
+from dataclasses import replace
 
 from .. import textbook
-from ..explain import plot
+from ..engine.backward import ancestors
+from ..explain.animate import animate
 from ..explain.checking.comparison import Comparison
+from ..explain.compare import compare
 from ..explain.compare_textbook import compare_textbook
 from ..explain.derive import derive
 from ..explain.draw import draw
 from ..explain.walkthrough import walkthrough
-from ..explain.words import escaped, printable
+from ..explain.words import escaped
 from .run import Run
 
-_MOST_POINTS = 2000
+_UPDATES = {"v": "Δv", "gamma": "Δγ", "w": "Δw", "theta": "Δθ"}
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -41,50 +37,57 @@ dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2rem 1rem; }
 dt, small { color: #52606d; }
 dd { margin: 0; }
 img { display: block; max-width: 100%; margin: 0 auto; }
-.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
-         gap: 1rem; }
+#result { font-size: 1.15rem; padding: 0.6rem 0.9rem; background: #e8f1fb; border-radius: 6px; }
+#result b { display: block; font-size: 1.5rem; line-height: 1.3; }
+#network div { overflow-x: auto; }
+.tg-equations { max-width: 50rem; }
 #gradients table { font-size: 0.9rem; }
-@media (max-width: 36rem) {
+#gradients td:last-child { white-space: normal !important; }
+@media (max-width: 52rem) {
   dl { display: block; }
   dd { margin-bottom: 0.4rem; }
-  #gradients table { font-size: 0.7rem; }
+  /* A row takes two lines: its name and verdict, and then its numbers. */
+  #gradients table { width: 100%; font-size: 0.75rem; }
+  #gradients td:not(:first-child, :last-child) { font-weight: normal; }
+  #gradients tr { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); }
+  #gradients tr > * { padding: 0.15em 0.2em !important; }
   #gradients tr > :is(:nth-child(2), :nth-child(3), :nth-last-child(2)) { display: none; }
-  #gradients tr > * { padding: 0.3em !important; }
+  #gradients tr > :last-child { grid-area: 1 / 2 / 2 / 4; text-align: right !important; }
 }
 </style>
 """
 
 
+# The walkthrough's frame takes the arrow keys as soon as its link is followed.
+_SCRIPT = """<script>
+document.querySelector("a[href='#walkthrough']").onclick = () =>
+  setTimeout(() => document.querySelector("#walkthrough iframe").contentWindow.focus());
+</script>
+"""
+
+
 def page(run: Run, gradients: Comparison) -> str:
-    error = run.error()
-    compared = (
-        "The book's formulas, written by hand, beside autograd and finite differences. "
-        "The rows are g and e, and the four updates at a learning rate of 1."
-        if run.is_textbook
-        else "Autograd beside finite differences."
-    )
+    equations = derive(run.network, steps=True, sample=run.sample())
+    signs = " It shows plain gradients, so its ∂E/∂β is −g and its ∂E/∂α is −e."
     sections = {
-        "Network": _say("The trained weights. The inputs are standardised first.")
-        + _image(draw(run.network).svg().encode(), "The network's units and weights"),
-        "Training": _say(
-            "On all the rows. The score comes from other networks, each trained without a fold."
-            if run.folds
-            else "The held-out rows are only watched: they take no part in training."
+        "Learning": _learning(run),
+        "Network": _say("The trained weights. The inputs are standardised first.") + _network(run),
+        "Equations": _say(
+            "Derived from the recorded graph, by each operation's own rule. Beside each result are "
+            f"its first numbers for {run.sample_name}, with η = 1."
         )
-        + f'<div class="plots">{"".join(_plots(run))}</div>',
-        "Gradients": _say(f"For {run.sample_name}. {compared} Each row shows its largest element.")
-        + gradients._repr_html_()
-        + (_planted_slip(run) if run.is_textbook else ""),
-        "Equations": _say("Read from the recorded graph, by each operation's own derivative rule.")
-        + derive(error).html(),
-        "Walkthrough": _say("The same sample, a step at a time. Use the buttons or the arrow keys.")
-        + walkthrough(error).iframe(640),
+        + equations.html(numbers=True),
+        "Gradients": _gradients(run, gradients),
+        "Walkthrough": _say(
+            "The same sample, a step at a time. Use the buttons or the arrow keys."
+            + signs * (len(run.network.layers) == 2)
+        )
+        + walkthrough(run.error()).iframe(640),
     }
     title = escaped(f"A network trained on {run.problem.name}")
-    facts = [
-        f"<dt>{escaped(name)}</dt><dd>{escaped(text)}</dd>"
-        for name, text in run.setup() + run.results()
-    ]
+    (kind, score), *results = run.results()
+    verdict = "Every gradient passes its check." if gradients.ok else "A gradient fails its check."
+    facts = [f"<dt>{escaped(k)}</dt><dd>{escaped(text)}</dd>" for k, text in run.setup() + results]
     links = [f'<a href="#{name.lower()}">{name}</a>' for name in sections]
     bodies = [
         f'<section id="{name.lower()}"><h2>{name}</h2>\n{body}</section>\n'
@@ -92,8 +95,44 @@ def page(run: Run, gradients: Comparison) -> str:
     ]
     return (
         f"{_HEAD}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n"
-        f"<dl>{''.join(facts)}</dl>\n<nav>{''.join(links)}</nav>\n{''.join(bodies)}</body>\n</html>\n"
+        f'<p id="result"><b>{kind.replace("^2", "²")}: {score}</b>{verdict}</p>\n'
+        f"<nav>{''.join(links)}</nav>\n<dl>{''.join(facts)}</dl>\n{''.join(bodies)}"
+        f"{_SCRIPT}</body>\n</html>\n"
     )
+
+
+def _learning(run: Run) -> str:
+    table = run.problem.table
+    words = (
+        "On all the rows. The score comes from other networks, each trained without a fold."
+        if run.folds
+        else "The held-out rows are only watched: they take no part in training."
+    ) + " The targets are standardised." * (table.classes is None)
+    shown = animate(
+        run.history, features=table.features, classes=table.classes, held_out="held-out"
+    )
+    return _say(words) + shown.iframe(780)
+
+
+def _network(run: Run) -> str:
+    """As an image, it keeps its ids to itself. A deep one scrolls, to stay legible."""
+    encoded = base64.b64encode(draw(run.network).svg().encode()).decode()
+    return (
+        f'<div><img alt="The network\'s units and weights" style="min-width:'
+        f'{6.5 * len(run.network.sizes)}rem" src="data:image/svg+xml;base64,{encoded}"></div>'
+    )
+
+
+def _gradients(run: Run, gradients: Comparison) -> str:
+    shown = "Each row shows its largest element."
+    if not run.is_textbook:
+        error = run.error()
+        weights = [v for v in ancestors([error]) if v.op is None and v.requires_grad]
+        intro = f"The gradient of each weight, by autograd and by finite differences. {shown}"
+        return _say(intro) + compare(error, weights)._repr_html_()
+    intro = f"The book's formulas, written by hand, beside autograd and finite differences. {shown}"
+    rows = [replace(row, name=_UPDATES.get(row.name, row.name)) for row in gradients.rows]
+    return _say(intro) + Comparison(rows)._repr_html_() + _planted_slip(run)
 
 
 def _planted_slip(run: Run) -> str:
@@ -107,40 +146,6 @@ def _planted_slip(run: Run) -> str:
     intro = "Here is a common slip, made on purpose. The check is given only the numbers g and e."
     shown = Comparison([diagnosis["g"], diagnosis["e"]])
     return f"<h3>When a gradient is wrong</h3>{_say(intro)}{shown._repr_html_()}"
-
-
-def _plots(run: Run) -> list[str]:
-    table = run.problem.table
-    plots = [_plotted("The loss of each epoch", plot.history, run.history)]
-    if table.classes and table.X.shape[1] == 2 and len(table.classes) <= plot.MOST_CLASSES:
-        plots.append(_plotted("The decision boundary", _boundary, run, table.classes))
-    return plots
-
-
-def _boundary(run: Run, classes: list[str], ax: Any) -> None:
-    X, y = run.problem.table
-    some = slice(None, None, -(-len(X) // _MOST_POINTS))
-    plot.boundary(run.model, X[some], y[some], ax=ax)
-    texts = [ax.xaxis.label, ax.yaxis.label, *ax.get_legend().get_texts()]
-    names = [*run.problem.table.features, *(classes[k] for k in sorted({*y[some]}))]
-    for text, name in zip(texts, names, strict=True):
-        text.set_text(printable(name))
-
-
-def _plotted(title: str, plotter: Callable[..., Any], *arguments: Any) -> str:
-    figure, file = Figure(figsize=(5, 3.7), layout="constrained"), io.BytesIO()
-    plotter(*arguments, ax=figure.add_subplot(title=title))
-    # The browser draws the text, so it does not matter which characters Matplotlib's fonts lack.
-    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format="svg", metadata={"Date": None})
-    return _image(file.getvalue(), title)
-
-
-def _image(svg: bytes, description: str) -> str:
-    """As an image, each picture keeps its ids and styles to itself."""
-    encoded = base64.b64encode(svg).decode()
-    return f'<img alt="{escaped(description)}" src="data:image/svg+xml;base64,{encoded}">'
 
 
 def _say(words: str) -> str:

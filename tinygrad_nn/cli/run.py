@@ -11,11 +11,11 @@ import numpy as np
 
 from .. import nn, optim
 from ..engine.arrays import Array
-from ..engine.backward import ancestors
 from ..engine.value import Value
+from ..explain.book import lesson
 from ..explain.checking.comparison import Comparison
 from ..explain.compare import compare
-from ..explain.compare_textbook import compare_textbook, textbook_graph
+from ..explain.compare_textbook import compare_textbook
 from ..explain.words import counted
 from ..nn.metrics import accuracy
 from ..train.data import Table, split
@@ -32,13 +32,14 @@ _STEPS = {"adam": 10_000, "standard": 100_000, "accumulated": 10_000}
 _ROWS_SEEN = 20_000_000  # by default at most, beyond the least epochs
 _LEAST_EPOCHS = 10
 _MOST_PARAMETERS = 20_000_000
-_LETTERS = {"alpha": "α", "beta": "β", "gamma": "γ", "theta": "θ", "y_hat": "ŷ"}
+_SNAPSHOTS = 40
 
 
 class Run:
     """Trains an MLP, and scores it on rows that it has not seen.
 
-    A small table is cross-validated, and then `model` learns from all of its rows.
+    A small table is cross-validated, and then `model` learns from all of its rows. With `watch`,
+    the history keeps snapshots.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Run:
         lr: float | None,
         seed: int,
         method: str = "adam",
+        watch: bool = False,
     ) -> None:
         self.problem, self.method, self._activation, self._seed = problem, method, activation, seed
         self._wanted = problem.targets
@@ -59,6 +61,7 @@ class Run:
         sizes = self._sizes = [features, *(hidden or [min(max(4 * features, 12), 128)]), outputs]
         if (count := sum((a + 1) * b for a, b in itertools.pairwise(sizes))) > _MOST_PARAMETERS:
             raise ValueError(f"{count:,} parameters are over the limit of {_MOST_PARAMETERS:,}")
+        self._snapshots = max(2, min(_SNAPSHOTS, _MOST_PARAMETERS // count)) if watch else None
         self._epochs, self._lr = epochs, lr or self._default_rate()
         self._batch_size = {"adam": batch_size or 32, "standard": 1, "accumulated": rows}[method]
 
@@ -125,6 +128,7 @@ class Run:
             schedule=(lambda epoch: lr * min(1, 2 * (1 - epoch / epochs))) if is_adam else None,
             validation=None if watched is None else (X[watched], self._targets[watched]),
             until=None if watched is None and len(rows) < len(X) else note_time,
+            snapshots=self._snapshots,
             seed=self._seed,
         )
         if self.problem.facts:
@@ -149,19 +153,14 @@ class Run:
         return self.scaling.predict(self._X[[row]])[0], self._targets[row]
 
     def error(self) -> Value:
-        """The graph of the error on that sample."""
-        x, y = self.sample()
-        if self.is_textbook:
-            error = textbook_graph(self.network, x, y)
-            for node in ancestors([error]):
-                node.label = _LETTERS.get(node.label or "", node.label)
-            return error
-        return nn.squared_error(self.network(x), y).labeled("E")
+        """The graph of the error on that sample, in the textbooks' letters."""
+        return lesson(self.network, self.sample()).error
 
     def gradients(self) -> Comparison:
         if self.is_textbook:
             return compare_textbook(self.network, *self.sample())
-        return compare(self.error, self.network)
+        x, y = self.sample()
+        return compare(lambda: nn.squared_error(self.network(x), y), self.network)
 
     def setup(self) -> list[tuple[str, str]]:
         hidden, output = self.network.activations[0], self.network.activations[-1]

@@ -30,16 +30,18 @@ def animate(
     *,
     features: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
+    held_out: str = "validation",
 ) -> Animation:
     """Play a run that was given `snapshots=`. `path` ends in .html or .gif.
 
     It shows the weights and the loss. With one or two inputs it also shows the fitted curve or the
-    boundary, and what each hidden unit responds to. `features` and `classes` name them.
+    boundary, and what each hidden unit responds to. The other arguments are words for the
+    inputs, the classes and the validation loss.
     """
     frames = snapshots_of(history)
     unit = "epoch" if hasattr(history, "epochs") else "step"
     captions = [f"{unit} {frame.epoch:,}" for frame in frames]
-    animation = Animation(panels(history, frames, features, classes), captions)
+    animation = Animation(panels(history, frames, features, classes, held_out), captions)
     if path is not None:
         animation.save(path)
     return animation
@@ -52,7 +54,7 @@ class Animation(Page):
 
     def html(self) -> str:
         if not self._page:
-            layers = [self._layers(title, figure_svg) for title in self._panels]
+            layers = [self._layers(title, _svg) for title in self._panels]
             packed = gzip.compress(json.dumps([self._captions, layers]).encode(), mtime=0)
             self._page = filled(
                 "animate.html",
@@ -112,7 +114,7 @@ class Animation(Page):
         return layers
 
 
-def figure_svg(figure: Any) -> str:
+def _svg(figure: Any) -> str:
     """The browser draws the text, so it does not matter what Matplotlib's fonts lack."""
     from matplotlib import rc_context
 

@@ -42,15 +42,16 @@ def lesson(
         )
     with using(recording=True, scope=None):
         if isinstance(model, Perceptron):
-            x, w = leaf(np.ones(model.weight.shape), "x", False), leaf(model.weight, "w")
+            inputs, target = sample or (np.ones(model.weight.shape), 1.0)
+            x, w = leaf(inputs, "x", False), leaf(model.weight, "w")
             score = (w @ x - leaf(model.threshold, "θ")).labeled("z")
-            mistake = score.step().labeled("ŷ") - leaf(1.0, "y", False)
+            mistake = score.step().labeled("ŷ") - leaf(target, "y", False)
             return Lesson((mistake * score).labeled("E"), {"x": "i"}, {})
         outputs = max(model.sizes[-1], least_width)
         inputs, targets = sample or (np.ones(model.sizes[0]), np.full(outputs, 1 / outputs))
         build = _zhou if len(model.layers) <= 2 else _any_depth
         output, indices, errors = build(model, inputs, leaf)
-        error = loss(output, leaf(targets, "y", False))
+        error = loss(output, leaf(np.atleast_1d(targets), "y", False))
         return Lesson(error.labeled("E" if build is _zhou else "C"), indices, errors)
 
 

@@ -6,11 +6,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
-from ..engine.backward import ancestors
+import numpy as np
+
+from ..engine.backward import ancestors, gradients_of
 from ..engine.context import using
 from ..engine.ops.images import OVERLAP_ADD, WINDOWS
 from ..engine.ops.products import EINSUM
+from ..engine.storage import peek
 from ..engine.value import Value
 from ..nn import Module, squared_error
 from .book import Loss, lesson
@@ -27,6 +31,7 @@ from .equations.terms import SYMBOL, Term, parts
 from .equations.textbook_forms import ReducingPasses, plain_graph
 from .names import given_names, node_names
 from .nodes import check_value
+from .pictures.summaries import number
 from .words import for_stdout, listing
 
 _LINES_ON_A_PAGE = 60  # of each block; typesetting thousands would hang a browser
@@ -37,10 +42,18 @@ _STYLE = """
 .tg-equations { overflow-x: auto; }
 .tg-equations h4 { margin: 0.9em 0 0.2em; }
 .tg-equations p { margin: 0; padding: 0.15em 0 0.15em 2em; text-indent: -1.5em; }
+.tg-equations samp { float: right; text-indent: 0; margin: 0.3em 0 0 1em; color: #14467a; }
+.tg-equations samp { font: 0.85em system-ui, sans-serif; }
+.tg-equations p:has(samp) { display: flow-root; border-bottom: 1px solid #8883; }
 .tg-equations math { text-indent: 0; margin: 0.15em 0; }
 """
 
-Line = tuple[Term, Term, bool]  # both sides, and whether they have indices
+
+class Line(NamedTuple):
+    left: Term
+    right: Term
+    indexed: bool
+    result: Term | None = None  # the symbol whose numbers the line gives
 
 
 def derive(
@@ -52,6 +65,7 @@ def derive(
     errors: Mapping[str, str] | None = None,
     updates: bool | str | None = None,
     loss: Loss | None = None,
+    sample: tuple[Any, Any] | None = None,
 ) -> Derivation:
     """The equations that compute `output`, and those of its gradient.
 
@@ -60,22 +74,23 @@ def derive(
     `updates` adds the rules of gradient descent; it may be the learning rate's letter.
 
     An output of several elements is summed first. An `nn.MLP` or `nn.Perceptron` gives its `loss`
-    on one sample in the textbooks' letters, with indices, error terms and updates.
+    on one sample in the textbooks' letters, with indices, error terms and updates. `sample` is the
+    `(x, y)` whose numbers `.html(numbers=True)` shows.
     """
     if notation not in (None, "matrix", "index"):
         raise ValueError(f'notation is "matrix" or "index", not {notation!r}')
     shown = output
     if isinstance(output, Module):
         shown, letters, terms = lesson(output, None, loss or squared_error, least_width=2)
-        output = lesson(output, None, loss or squared_error).error
+        output = lesson(output, sample, loss or squared_error).error
         indices = {
             **(indices or {}),
             **{k: v for k, v in letters.items() if k not in (indices or {})},
         }
         errors = terms if errors is None else errors
         notation, updates = notation or "index", True if updates is None else updates
-    elif loss is not None:
-        raise TypeError("loss= goes with a model; a Value has been computed already")
+    elif loss is not None or sample is not None:
+        raise TypeError("loss= and sample= go with a model; a Value has been computed already")
     elif check_value(output, "derive").size != 1 and output.requires_grad:
         with using(recording=True, scope=None):
             shown = output = output.sum()
@@ -122,7 +137,7 @@ class Derivation:
                     f"indices needs a letter for each axis of {self._names[node]}, whose shape is "
                     f"{node.shape}, not {letters!r}"
                 )
-        self._true_shapes = {v.label: v.shape for v in ancestors([output]) if shown is not output}
+        self._true = {v.label: v for v in ancestors([output]) if shown is not output}
         self._blocks = self._all_lines(steps)
 
     def _node(self, name: str) -> Value:
@@ -162,7 +177,7 @@ class Derivation:
             for left, right in equations:
                 if steps and title == "Backward":
                     chain = chain or ChainRule(found, self._elements)
-                    blocks[title] += [(*line, True) for line in chain.lines(left)]
+                    blocks[title] += [Line(*line, True) for line in chain.lines(left)]
                 blocks[title] += self._lines(left, right)
         return dict(blocks)
 
@@ -173,47 +188,53 @@ class Derivation:
         )
         for left, right in self._equations.backward if self._rate else ():
             if (node := left.params.get("node")) is not None and node.op is None:
-                change = {"node": node, "gradient": True, "name": "Δ" + self._names[node]}
-                step = algebra.scale(-1, right if right.size <= _LONGEST_UPDATE else left)
+                change = {
+                    "node": node,
+                    "gradient": True,
+                    "sign": -1,
+                    "name": "Δ" + self._names[node],
+                }
+                gradient = right if right.size <= _LONGEST_UPDATE else left
+                step = algebra.scale(-left.params.get("sign", 1), gradient)
                 yield Term(SYMBOL, (), node.shape, change), algebra.times_rate(rate, step)
 
     def _lines(self, left: Term, right: Term) -> Iterator[Line]:
         """One equation, after any that it needs beside it."""
+        symbol = left
         is_downhill = "name" in left.params and "node" in left.params  # an error term or an update
         if indexed := self._indexed or any(part.op in _NEED_INDICES for part in parts(right)):
             left, right = self._elements.equation(left, right)
             asides, self._elements.asides = self._elements.asides, []
             for aside in asides:
                 yield from self._lines(*aside)
-        yield left, self._equations.algebra.without_minus(right) if is_downhill else right, indexed
+        right = self._equations.algebra.without_minus(right) if is_downhill else right
+        yield Line(left, right, indexed, symbol)
 
-    def _written(self, notation: Text, limit: int | None) -> dict[str, list[tuple[str, str]]]:
-        """Both sides of each line. A line with no left side is a remark."""
+    def _written(self, notation: Text, limit: int | None) -> dict[str, list[tuple[str, str, Any]]]:
+        """Both sides of each line, and its result. A line with no left side is a remark."""
         root = self._equations.nodes[-1]
         writers = [Writer(notation, self._names, root, indexed=kind) for kind in (False, True)]
-        blocks = {}
-        if any(indexed for lines in self._blocks.values() for *_, indexed in lines):
+        blocks: dict[str, list[tuple[str, str, Any]]] = {}
+        if any(line.indexed for lines in self._blocks.values() for line in lines):
             extents = dict(self._elements.letters.extents)
             for node, letters in self._chosen.items():
-                extents.update(zip(letters, self._true_shapes.get(node.label, ()), strict=False))
+                extents.update(zip(letters, self._true.get(node.label, node).shape, strict=False))
             if ranges := [notation.index_range(letter, n) for letter, n in sorted(extents.items())]:
-                blocks["Indices"] = [
-                    ("", notation.row(notation.sign(","), notation.gap).join(ranges))
-                ]
+                blocks["Indices"] = [("", notation.sign(", ").join(ranges), None)]
         for title, lines in self._blocks.items():
             half = len(lines) if limit is None or len(lines) <= limit else limit // 2
             head, tail = lines[:half], lines[max(half, len(lines) - half) :]
             blocks[title] = [
-                (writers[indexed].write(left), writers[indexed].write(right))
-                for left, right, indexed in head + tail
+                (writers[indexed].write(left), writers[indexed].write(right), result)
+                for left, right, indexed, result in head + tail
             ]
             if left_out := len(lines) - len(blocks[title]):
-                blocks[title].insert(half, ("", notation.words(f"({left_out:,} more lines)")))
+                blocks[title].insert(half, ("", notation.words(f"({left_out:,} more lines)"), None))
         return blocks
 
     def __str__(self) -> str:
         blocks = [
-            "\n  ".join([title, *(left + " = " * bool(left) + right for left, right in lines)])
+            "\n  ".join([title, *(left + " = " * bool(left) + right for left, right, _ in lines)])
             for title, lines in self._written(Text(), None).items()
         ]
         return for_stdout("\n".join(blocks)) or "No equations: nothing was recorded for this Value."
@@ -225,19 +246,33 @@ class Derivation:
         rows = []
         for title, lines in self._written(Latex(), max_lines).items():
             rows.append(rf"&\textbf{{{title}}}")
-            rows += [f"{left} &{'=' * bool(left)} {right}" for left, right in lines]
+            rows += [f"{left} &{'=' * bool(left)} {right}" for left, right, _ in lines]
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
-    def html(self, max_lines: int | None = _LINES_ON_A_PAGE) -> str:
-        """A fragment in MathML, which needs no script and no network. Long lines wrap."""
+    def html(self, max_lines: int | None = _LINES_ON_A_PAGE, *, numbers: bool = False) -> str:
+        """A fragment in MathML, which needs no script and no network. Long lines wrap.
+
+        With `numbers`, each result has its first elements beside it. Updates have a rate of 1.
+        """
         notation, rows = MathML(), []
+        root = self._output if self._true else self._equations.nodes[-1]
+        gradients = gradients_of(root) if numbers and root.requires_grad else {}
         for title, lines in self._written(notation, max_lines).items():
             rows.append(f"<h4>{title}</h4>")
-            for left, right in lines:
-                line = left + notation.operator("=") * bool(left) + right
-                rows.append(f"<p>{notation.formula(line)}</p>")
+            for left, right, result in lines:
+                line = notation.formula(left + notation.operator("=") * bool(left) + right)
+                if numbers and result and "node" in result.params and title != "Error terms":
+                    line += f"<samp>{self._numbers(result, gradients)}</samp>"
+                rows.append(f"<p>{line}</p>")
         style = f"<style>{_STYLE}.tg-equations math {{ font-family: {notation.fonts}; }}</style>"
         return f'<div class="tg-equations">{style}{"".join(rows)}</div>'
+
+    def _numbers(self, symbol: Term, gradients: dict[Value, Any]) -> str:
+        node = symbol.params["node"]
+        node = self._true.get(node.label, node) if node.label else node
+        array = np.ravel(gradients[node] if symbol.params["gradient"] else peek(node))
+        shown = [number(symbol.params.get("sign", 1) * x) for x in array[:3]]
+        return ", ".join(shown + ["…"] * (array.size > 3)) if node.label or not self._true else ""
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(_LINES_ON_A_PAGE)}$$"

@@ -35,11 +35,13 @@ MOST_CLASSES = 20
 _MOST_TICKS = 40
 
 
-def history(history: Any, *, ax: Axes | None = None, label: str | None = None) -> Axes:
+def history(
+    history: Any, *, ax: Axes | None = None, label: str | None = None, held_out: str = "validation"
+) -> Axes:
     """The training and validation loss of each epoch, with the best epoch marked.
 
     It takes what `fit`, `fit_perceptron` or `anneal` returns. Give each run a `label` to draw
-    several on one `ax`.
+    several on one `ax`. `held_out` is what to call the validation loss.
     """
     what, unit = "mistakes" if isinstance(history, PerceptronHistory) else "loss", "epoch"
     if not isinstance(history, History | PerceptronHistory):
@@ -53,7 +55,7 @@ def history(history: Any, *, ax: Axes | None = None, label: str | None = None) -
     dots = "." if len(values) < 30 else ""
     (line,) = ax.plot(values, marker=dots, label=label or "training")
     if validation:
-        name, colour = (f"{label}, validation", line.get_color()) if label else ("validation", None)
+        name, colour = (f"{label}, {held_out}", line.get_color()) if label else (held_out, None)
         (line,) = ax.plot(validation, "--", marker=dots, color=colour, label=name)
     best = int(np.argmin(validation or values))
     lowest = (validation or values)[best]

@@ -13,6 +13,7 @@ _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺⁽⁾ⁿˡᵀ]+")
 _IN_ASCII = {"ŷ": "yhat", "Δ": "Delta_", "∂": "d", "Σ": "sum", "∑": "sum", "√": "sqrt", "∞": "inf"}
 _IN_ASCII |= {"−": "-", "·": "*", "×": "*", "⊙": "*", "⊗": "outer", "½": "1/2", "‖": "||"}
 _IN_ASCII |= {"≠": "!=", "≤": "<=", "≥": ">=", "¬": "not ", "∧": "and", "∨": "or", "⊕": "xor"}
+_IN_ASCII |= {"′": "'", "⌊": "floor(", "⌋": ")", "\u0302": "hat"}
 
 
 def for_stdout(text: str) -> str:

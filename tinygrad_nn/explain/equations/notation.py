@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -215,9 +216,13 @@ class Latex(_Typeset):
         return rf"\sum_{{{self.words(over)}}} " if over else r"\sum "
 
 
-def _is_narrow(mathml: str) -> bool:
+def _unbroken(row: str) -> str:
+    return row.replace("<mrow>", '<mrow class="whole">', 1)
+
+
+def _is_narrow(mathml: str, characters: int = 24) -> bool:
     """Whether it fits a phone's screen. If not, it must be written so that it can wrap."""
-    return len(re.sub("<[^>]*>", "", mathml)) <= 24
+    return len(html.unescape(re.sub("<[^>]*>", "", mathml))) <= characters
 
 
 class MathML(_Typeset):
@@ -232,7 +237,7 @@ class MathML(_Typeset):
         return "".join(f'<math displaystyle="true">{x}</math>' for x in self._pieces(content))
 
     def _pieces(self, content: str) -> list[str]:
-        """The content of rows within rows, cut before each spaced operator and each gap."""
+        """The content of rows within rows, cut at each spaced operator, comma and gap."""
         pieces, depth = [""], 0
         for tag in re.findall(r"<[^>]*>[^<]*", content):
             if depth == 0 and tag.startswith(("<mrow>", "</mrow>")):
@@ -241,6 +246,8 @@ class MathML(_Typeset):
                 pieces.append("")
             depth += -1 if tag.startswith("</") else 1
             pieces[-1] += tag
+            if depth == 0 and pieces[-1].endswith('"0.3em">,</mo>'):
+                pieces.append("")
         return list(filter(None, pieces))
 
     def letter(self, word: str, hat: bool = False) -> str:
@@ -291,12 +298,12 @@ class MathML(_Typeset):
         is_tall = ("<mfrac>" in inside or "∑" in inside) and _is_narrow(inside)
         tall = str(is_tall).lower()
         left, right = (f'<mo stretchy="{tall}" lspace="0" rspace="0">{b}</mo>' for b in brackets)
-        # A tall bracket takes its height from its row, which the attribute keeps in one piece.
-        return (
-            f'<mrow class="tall">{left}{inside}{right}</mrow>'
-            if is_tall
-            else self.row(left, inside, right)
-        )
+        # A tall bracket takes its height from its row, so that row must stay whole too.
+        row = self.row(left, inside, right)
+        return _unbroken(row) if is_tall or _is_narrow(inside, 12) else row
+
+    def index_range(self, letter: str, extent: int) -> str:
+        return _unbroken(super().index_range(letter, extent))
 
     def fraction(self, above: str, below: str) -> str:
         if _is_narrow(above) and _is_narrow(below):

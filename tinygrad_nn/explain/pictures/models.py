@@ -152,7 +152,9 @@ class NeuronPicture:
             note = (
                 f"{kind}, " * (len(set(layer.activations)) > 1) + f"{letter} = {number(offset, 2)}"
             )
-            below = cell(text(note, INK if np.isfinite(bias) else ALARM, 11), bgcolor=dot.PAPER)
+            note = text(note, INK if np.isfinite(bias) else ALARM, 12)
+            # In a sans-serif font, γ looks like y.
+            below = cell(f'<FONT FACE="Times New Roman,serif">{note}</FONT>', bgcolor=dot.PAPER)
             self._place(f"{name}_offset", dot.table([[below]], 0), position - (0, 0.41))
         elif self.input_names is not None:
             words = str(self.input_names[unit])

@@ -30,10 +30,15 @@ _MOST_UNITS, _MOST_HIDDEN, _MOST_ARRAYS = 12, 12, 6  # in a column; that respond
 _GRID, _TILE = 64, 28  # points a side
 
 
-def panels(history: Any, frames: Snapshots, features: Any, classes: Any) -> dict[str, Panel]:
+def panels(
+    history: Any, frames: Snapshots, features: Any, classes: Any, held_out: str
+) -> dict[str, Panel]:
     layers = _dense_layers(frames)
     weights = partial(_network, frames, layers) if layers else partial(_arrays, frames)
-    found: dict[str, Panel] = {"Weights": weights, "Loss": partial(_loss, history, frames)}
+    found: dict[str, Panel] = {
+        "Weights": weights,
+        "Loss": partial(_loss, history, frames, held_out),
+    }
     if frames.X is None or frames.X.ndim != 2 or frames.X.dtype.kind != "f":
         return found
     features = features or frames.model.columns or ("x₁", "x₂")
@@ -155,8 +160,8 @@ def _tiled(ax: Any, names: Sequence[str], tiles: list[list[Array]], origin: str)
     return draw
 
 
-def _loss(history: Any, frames: Snapshots, ax: Any) -> Draw:
-    plot.history(history, ax=ax)
+def _loss(history: Any, frames: Snapshots, held_out: str, ax: Any) -> Draw:
+    plot.history(history, ax=ax, held_out=held_out)
     if frames[-1].epoch > 100:  # most snapshots are early ones
         ax.set_xscale("symlog", linthresh=10)
         ax.set_xlim(left=-0.5)
