@@ -50,6 +50,8 @@ def annealed():
             lambda: tg.fit_perceptron(nn.Perceptron(2, seed=0), X, y, epochs=9, snapshots=3),
             ["Boundary"],
         ),
+        (lambda: run(nn.MLP([2, 2, 1]), (3 * X).astype(int)), ["Boundary", HIDDEN]),
+        (lambda: run(nn.Embedding(2, 1), y.astype(int)[:, None], y[:, None, None]), []),
         (annealed, []),
     ],
 )

@@ -59,6 +59,11 @@ def test_the_books_network_in_the_books_letters():
     assert "g_j = y_j − p_j" in lines(nn.MLP([3, 4, 3], output="linear"), loss=nn.cross_entropy)
 
 
+def test_a_mean_over_one_output_brings_no_factor():
+    found = lines(nn.MLP([2, 3, 1], output="linear"), loss=nn.binary_cross_entropy)
+    assert "g = y − σ(ŷ)" in found
+
+
 def test_the_readme_and_the_manual_quote_what_is_derived():
     root, found = Path(__file__).parents[2], lines(nn.MLP([2, 8, 1]), steps=True)
     quoted = re.findall(r"^# (.*?)  +(.*)$", (root / "README.md").read_text("utf-8"), re.M)
@@ -146,6 +151,8 @@ def test_bad_options(options, message):
         ("softmax by hand", "1/5 · (p − y)", "1/5 (p_nj − y_nj)"),
         ("softmax by class number", "1/5 · (p − scatter(", "1/5 (p_nj − [j = y_n])"),
         ("sigmoid by hand", "1/5 · (p − y)", "1/5 (p_n − y_n)"),
+        ("sigmoid in NumPy", "1/5 · (p − y)", "1/5 (p_n − y_n)"),
+        ("softmax in NumPy", "1/5 · (p − y)", "1/5 (p_nj − y_nj)"),
         ("logistic regression", "1/2 · (σ(z) − y)", "1/2 (σ(z_n) − y_n)"),
         ("RBF", "(x[:, None, :] − c)²", "r_ni = Σ_j (x_nj − c_ij)²"),
         ("pooling", "Σ_u Σ_v W⁽¹⁾_cuv x_{n,i+u,j+v}", "Σ_u Σ_v W⁽¹⁾_cuv x_{n,i+u,j+v}"),
@@ -192,8 +199,8 @@ def test_a_label_with_an_underscore_is_a_subscript():
 
 def test_a_number_names_the_same_node_in_equations_and_pictures():
     a = Value(0.5, "a")
-    shared = (a * 3).sin()
+    shared = a * a * a + 3
     loss = shared * shared.cos()
-    name = re.search(r"(t\d+) = sin", str(tg.derive(loss)))[1]
+    name = re.search(r"(t\d+) = .* \+ 3", str(tg.derive(loss)))[1]
     texts = re.findall(r">([^<]+)</text>", tg.draw(loss).svg())
-    assert texts[texts.index(name) + 2].startswith("= sin(")
+    assert texts[texts.index(name) + 2].endswith(" + 3")

@@ -55,6 +55,18 @@ def sigmoid_by_hand():
     return -(y * p.log() + (1 - y) * (1 - p).log()).mean()
 
 
+def sigmoid_in_numpy():
+    z, y = (data(5, 3) @ Value(data(3), "w")).labeled("z"), np.array([1.0, 0, 0, 1, 1])
+    p = (1 / (1 + np.exp(-z))).labeled("p")
+    return -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p))
+
+
+def softmax_in_numpy():
+    z = data(5, 3) @ Value(data(3, 4), "W")
+    exps = np.exp(z - np.max(z, axis=1, keepdims=True))
+    return -np.sum(np.eye(4)[[0, 3, 1, 1, 2]] * np.log(exps / exps.sum(1, keepdims=True))) / 5
+
+
 def fitted(model, *shape):
     out = model(data(*shape))
     return nn.squared_error(out, data(*out.shape) / 2)
@@ -67,6 +79,8 @@ NETWORKS = {
     "softmax by class number": softmax_by_class_number,
     "logistic regression": lambda: nn.binary_cross_entropy(nn.Linear(3, 1)(data(2, 3)), [0, 1]),
     "sigmoid by hand": sigmoid_by_hand,
+    "sigmoid in NumPy": sigmoid_in_numpy,
+    "softmax in NumPy": softmax_in_numpy,
     "Elman": lambda: fitted(Elman(), 3, 2),
     "labelled RNN": labelled_rnn,
     "batch norm": lambda: fitted(nn.Sequential(nn.Linear(2, 3), nn.BatchNorm(3)), 5, 2),

@@ -26,9 +26,16 @@ class Lesson(NamedTuple):
 
 
 def lesson(
-    model: Any, sample: Any = None, loss: Loss = squared_error, *, least_width: int = 1
+    model: Any, sample: Any = None, loss: Loss = squared_error, *, widened: bool = False
 ) -> Lesson:
-    """`sample` is `(x, y)`. An axis of length 1 has no index, so `least_width` can widen layers."""
+    """`sample` is `(x, y)`.
+
+    An axis of length 1 has no index. So if `widened`, a layer of one unit gets two, provided that
+    no formula can depend on the count, as a mean would.
+    """
+    activations = getattr(model, "activations", ())
+    are_unitwise = all(isinstance(a, str) and not a.endswith("softmax") for a in activations)
+    least_width = 2 if widened and are_unitwise and loss is squared_error else 1
 
     def leaf(array: Any, label: str, tracked: bool = True) -> Value:
         shape = [max(n, least_width) for n in np.shape(array)]
@@ -56,8 +63,7 @@ def lesson(
 
 
 def _activated(activation: Any, x: Value, label: str) -> Value:
-    is_single = isinstance(activation, list) and len(activation) == 1
-    out = activate(activation[0] if is_single else activation, x)
+    out = activate(activation, x)
     return (out.copy() if out is x else out).labeled(label)
 
 

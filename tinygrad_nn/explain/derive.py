@@ -81,7 +81,7 @@ def derive(
         raise ValueError(f'notation is "matrix" or "index", not {notation!r}')
     shown = output
     if isinstance(output, Module):
-        shown, letters, terms = lesson(output, None, loss or squared_error, least_width=2)
+        shown, letters, terms = lesson(output, None, loss or squared_error, widened=True)
         output = lesson(output, sample, loss or squared_error).error
         indices = {
             **(indices or {}),
@@ -121,7 +121,7 @@ class Derivation:
         nodes, successors = plain_graph(recorded)
         usual = {successors.get(v, v): name for v, name in reversed(_usual_names(recorded).items())}
         passes, lettering = ReducingPasses(nodes).with_backward(), Lettering(nodes, usual)
-        found = Equations(passes, lettering.named)
+        found = Equations(passes, lettering.named | passes.logits)
         # ∂L/∂t1 means something only beside a line for t1.
         named = found.named | found.unnamed_gradients
         found = Equations(passes, named) if found.unnamed_gradients else found

@@ -228,9 +228,10 @@ def surface(
             across, up, heights, levels, cmap="Greys", norm=_by_rank(levels), alpha=0.6
         )
         ax.figure.colorbar(shades, ax=ax, label="error", format="%.3g")
-    windows = np.lib.stride_tricks.sliding_window_view(heights.filled(np.inf), (5, 5))
+    framed = np.pad(heights.filled(np.inf), 2, constant_values=-np.inf)  # an edge is no minimum
+    windows = np.lib.stride_tricks.sliding_window_view(framed, (5, 5))
     rows, columns = np.nonzero((windows <= windows[..., 2:3, 2:3]).sum(axis=(2, 3)) == 1)
-    minima = across[columns + 2], up[rows + 2]
+    minima = across[columns], up[rows]
     marks = ax.plot(*minima, "k*", ms=9, mec="white", mew=0.5, label="local minimum", zorder=3)
     marks = marks if len(rows) else []
     for label, path in points.items():

@@ -39,8 +39,9 @@ class Snapshots(list[Frame]):
     def showing(self, model: Any, table: Table) -> Snapshots:
         rows = np.random.default_rng(0).permutation(table.rows)[:_MOST_ROWS]
         self.model = model
-        if len(table.inputs) == 1 and table.target is not None and table.inputs[0][0].size <= 2:
-            self.X, self.y = table.inputs[0][rows], table.target[rows]
+        (inputs, *others), target = table.inputs, table.target
+        if target is not None and not others and inputs[0].size <= 2:
+            self.X, self.y = inputs[rows].astype(float), target[rows].astype(float)
         return self
 
     def advance(self, epoch: int, *, is_last: bool = False) -> int:

@@ -129,7 +129,8 @@ class Lettering:
             return "a^(0)" if is_first_state else "x"
         if user.scope and isinstance(user.scope[0], Dropout):
             return "m"
-        weighs_a_log = user.op in (MULTIPLY, WEIGH) and user.inputs[1].op in (LOG, LOG_SOFTMAX)
+        products = [v for v in self._users[leaf] if v.op in (MULTIPLY, WEIGH)]
+        weighs_a_log = any(x.op in (LOG, LOG_SOFTMAX) for v in products for x in v.inputs)
         picks_classes = user.op is GATHER and user.inputs[0].op in (LOG, LOG_SOFTMAX, SOFTMAX)
         if picks_classes and leaf is user.inputs[1] and user.inputs[2:]:
             return "rows"

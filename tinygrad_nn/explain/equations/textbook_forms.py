@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,16 @@ import numpy as np
 from ...engine.arrays import FLOAT64
 from ...engine.backward import ancestors
 from ...engine.context import using
-from ...engine.ops.elementwise import LOG, SIGMOID
+from ...engine.op import ADD, MULTIPLY
+from ...engine.ops.elementwise import EXP, LOG, SIGMOID
 from ...engine.ops.indexing import GATHER, SCATTER
-from ...engine.ops.operators import SUBTRACT
+from ...engine.ops.operators import DIVIDE, NEGATIVE, SUBTRACT
 from ...engine.ops.products import MATMUL
-from ...engine.ops.reductions import LOG_SOFTMAX, SOFTMAX
+from ...engine.ops.reductions import LOG_SOFTMAX, MAX, SOFTMAX, SUM
 from ...engine.storage import peek
-from ...engine.value import Value
+from ...engine.value import Value, constant
 from ...nn.layers import RBF
+from ...nn.module import shown
 from ..names import calls, is_argument
 from .passes import Passes
 
@@ -26,29 +28,69 @@ _LARGEST_DIFFERENCES = 1 << 24  # elements
 
 
 def plain_graph(nodes: Sequence[Value]) -> tuple[list[Value], dict[Value, Value]]:
-    """The graph as a teacher has it, and the successor of each node that is replaced.
+    """The graph as a teacher has it, and the successor of each node that is replaced."""
+    with using(recording=True, scope=None):
+        new = _shared_constants(nodes)
+    for node in nodes:
+        with using(recording=True, scope=node.scope):
+            plain = _plain_form(node, lambda source: new.get(source, source))
+            if plain is None and any(source in new for source in node.inputs):
+                assert node.op is not None
+                inputs = tuple(new.get(source, source) for source in node.inputs)
+                arrays = node._saved, node.params, peek(node)
+                plain = node._record(node.op, inputs, *arrays, node.requires_grad)
+        if plain is not None:
+            new[node], plain.label = plain, node.label
+    return ancestors([new.get(nodes[-1], nodes[-1])]), new
 
-    Where `nn.RBF` expands a square, it has Σ (x − c)². An array enters a graph anew at each use,
-    but here the model's input is one leaf.
-    """
+
+def _shared_constants(nodes: Sequence[Value]) -> dict[Value, Value]:
+    """An array enters a graph anew at each use. Make x one leaf again, and 1 − y a formula."""
     new: dict[Value, Value] = {}
     arguments: dict[Any, Value] = {}
+    weights: dict[Value, Value] = {}  # the array that multiplies a value's logarithm
     for node in nodes:
-        for leaf in node.inputs if node.scope else ():
-            is_array = leaf.shape and not (leaf.op or leaf.requires_grad or leaf.label)
-            if is_array and is_argument(leaf, call := calls(node.scope)[0]):
+        for leaf in node.inputs:
+            if not leaf.shape or leaf.op or leaf.requires_grad or leaf.label:
+                continue
+            if node.scope and is_argument(leaf, call := calls(node.scope)[0]):
                 first = arguments.setdefault((id(call), leaf.shape), leaf)
                 new.update({} if first is leaf else {leaf: first})
-        inputs = tuple(new.get(source, source) for source in node.inputs)
-        with using(recording=True, scope=node.scope):
-            if (x := _rbf_input(node)) is not None:
-                differences = new.get(x, x)[..., None, :] - node.scope[0].centers
-                new[node] = -(differences**2).sum(-1)
-            elif any(source in new for source in node.inputs):
-                arrays = node._saved, node.params, peek(node)
-                new[node] = node._record(node.op, inputs, *arrays, node.requires_grad)  # type: ignore[arg-type]
-                new[node].label = node.label
-    return ancestors([new.get(nodes[-1], nodes[-1])]), new
+            elif node.op is MULTIPLY:
+                weights.update({log.inputs[0]: leaf for log in node.inputs if log.op is LOG})
+    for rest, complement in weights.items():
+        y = weights.get(rest.inputs[1]) if rest.op is SUBTRACT else None
+        if y is not None and np.array_equal(1 - peek(y), peek(complement)):
+            new[y] = shown(constant(peek(y)))
+            new[complement] = 1 - new[y]
+    return new
+
+
+def _plain_form(node: Value, successor: Callable[[Value], Value]) -> Value | None:
+    """Σ (x − c)² where `nn.RBF` expands the square; σ and softmax where they are typed out."""
+    if (x := _rbf_input(node)) is not None:
+        return -((successor(x)[..., None, :] - node.scope[0].centers) ** 2).sum(-1)  # type: ignore[no-any-return]
+    if node.op is not DIVIDE or node.inputs[1].label:
+        return None
+    above, below = node.inputs
+    exps = [v for v in below.inputs if v.op is EXP and not v.label]
+    if len(exps) != 1:
+        return None
+    (z,) = exps[0].inputs
+    if below.op is ADD and z.op is NEGATIVE and _is_one(above) and any(map(_is_one, below.inputs)):
+        return successor(z.inputs[0]).sigmoid()
+    if below.op is SUM and above.op is EXP and above.inputs[0] is z and not above.label:
+        axis = below.params["axis"]
+        if z.op is SUBTRACT and (top := z.inputs[1]).op is MAX and top.inputs[0] is z.inputs[0]:
+            is_shift = top.size == 1 or (top.params["keepdims"] and top.params["axis"] == axis)
+            z = z.inputs[0] if is_shift else z
+        if below.params["keepdims"] or not below.shape:
+            return successor(z).softmax(axis)
+    return None
+
+
+def _is_one(node: Value) -> bool:
+    return not (node.op or node.requires_grad or node.label or node.shape) and peek(node) == 1
 
 
 def _rbf_input(node: Value) -> Value | None:
@@ -69,6 +111,7 @@ class ReducingPasses(Passes):
 
     def __init__(self, nodes: Sequence[Value]) -> None:
         super().__init__(nodes)
+        self.logits: set[Value] = set()  # whose gradients were reduced
         logged = [node.inputs[0] for node in nodes if node.op is LOG]
         logged += [node.inputs[0] for node in logged if node.op is GATHER]
         self._predictions = {p for p in logged if p.op in (SIGMOID, SOFTMAX)}
@@ -80,6 +123,7 @@ class ReducingPasses(Passes):
             for target in self._targets(node, slot):
                 if c := self._factor(node, target, slot):
                     share = c * ((node.exp() if node.op is LOG_SOFTMAX else node) - target)
+                    self.logits.add(node.inputs[0])
                     break
         return super()._sent(node, position, gradient, share)
 

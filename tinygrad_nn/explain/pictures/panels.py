@@ -39,7 +39,11 @@ def panels(
         "Weights": weights,
         "Loss": partial(_loss, history, frames, held_out),
     }
-    if frames.X is None or frames.X.ndim != 2 or frames.X.dtype.kind != "f":
+    if frames.X is None or frames.X.ndim != 2:
+        return found
+    try:
+        _at(frames, -1, lambda: frames.model.predict(frames.X[:1] + 0.5))
+    except (ValueError, IndexError, TypeError):  # it reads its inputs as indices, or as one graph
         return found
     features = features or frames.model.columns or ("x₁", "x₂")
     if frames.X.shape[1] == 1 and frames.y.ndim <= 2:
