@@ -121,7 +121,7 @@ class Derivation:
         nodes, successors = plain_graph(recorded)
         usual = {successors.get(v, v): name for v, name in reversed(_usual_names(recorded).items())}
         passes, lettering = ReducingPasses(nodes).with_backward(), Lettering(nodes, usual)
-        found = Equations(passes, lettering.named | passes.logits)
+        found = Equations(passes, lettering.named | passes.reduced)
         # ∂L/∂t1 means something only beside a line for t1.
         named = found.named | found.unnamed_gradients
         found = Equations(passes, named) if found.unnamed_gradients else found

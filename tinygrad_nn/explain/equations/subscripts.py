@@ -15,7 +15,7 @@ from .terms import INDEX, SYMBOL, Term, identity, parts
 Subscript = dict[Term | None, int]
 Axis = tuple[int, int]
 
-_LETTERS = "ijkmlpqrstuvocabdefgh"
+_LETTERS = "ijkmlpqrstuvocabdfgh"  # no e, since 2e+4 would read as a number
 
 
 def combined(*scaled: tuple[int, Subscript], plus: int = 0) -> Subscript:

@@ -111,7 +111,7 @@ class ReducingPasses(Passes):
 
     def __init__(self, nodes: Sequence[Value]) -> None:
         super().__init__(nodes)
-        self.logits: set[Value] = set()  # whose gradients were reduced
+        self.reduced: set[Value] = set()  # the logits and predictions of such gradients
         logged = [node.inputs[0] for node in nodes if node.op is LOG]
         logged += [node.inputs[0] for node in logged if node.op is GATHER]
         self._predictions = {p for p in logged if p.op in (SIGMOID, SOFTMAX)}
@@ -123,7 +123,7 @@ class ReducingPasses(Passes):
             for target in self._targets(node, slot):
                 if c := self._factor(node, target, slot):
                     share = c * ((node.exp() if node.op is LOG_SOFTMAX else node) - target)
-                    self.logits.add(node.inputs[0])
+                    self.reduced.update(node.inputs, [] if node.op is LOG_SOFTMAX else [node])
                     break
         return super()._sent(node, position, gradient, share)
 
