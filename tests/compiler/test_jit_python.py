@@ -4,9 +4,12 @@ import _thread
 import copy
 import dataclasses
 import enum
+import gc
 import itertools
 import pickle
+import sys
 import threading
+import tracemalloc
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,6 +111,43 @@ def a_count_that_starts_again(jit):
 def test_a_step_that_assigns_to_variables_compiles(scenario):
     (step,) = compare(scenario)
     assert step.backend == "native", step.backend_reason
+
+
+def a_norm_by_hand(jit):
+    model = nn.Linear(3, 2, seed=0)
+
+    @jit
+    def step():
+        backward(model)
+        norm = np.linalg.norm(np.concatenate([p.grad.ravel() for p in model.parameters()]))
+        for p in model.parameters():
+            p.grad /= norm
+            p.data -= p.grad
+
+    for _ in range(3):
+        yield step(), model.weight
+
+
+def test_an_array_can_be_written_once_its_views_are_gone():
+    assert compare(a_norm_by_hand)[0].backend == "native"
+
+
+def a_variable_that_is_also_written_in_place(jit):
+    state = {"v": np.zeros(3)}
+
+    @jit
+    def step(x):
+        state["v"] *= 0.5
+        state["v"] = state["v"] + x
+
+    for row in X:
+        yield step(row), state
+
+
+def a_variable_that_is_read_through_an_argument(jit):
+    state = {"t": 1}
+    f = jit(lambda given, t: state.update(t=t) or given["t"] * 1)
+    yield f({"t": 1}, 2), f({"t": 1}, 3), f(state, 5)
 
 
 def a_count_past_64_bits(jit):
@@ -225,6 +265,8 @@ def state_behind_other_objects(jit):
     "scenario",
     [
         a_count_past_64_bits,
+        a_variable_that_is_also_written_in_place,
+        a_variable_that_is_read_through_an_argument,
         variables_that_share_an_array,
         arrays_that_are_held_and_written_in_place,
         classes_that_change,
@@ -271,6 +313,13 @@ def test_a_count_keeps_in_step_through_threads_errors_and_ctrl_c():
         assert count.n == total.data[0]
 
 
+def test_a_first_call_that_needs_values_counts_once():
+    count = [0]
+    f = tg.jit(lambda x: count.__setitem__(0, count[0] + 1) or x.tanh() * count[0])
+    assert_allclose([f(X) for _ in range(3)], [np.tanh(X) * t for t in (1, 2, 3)])
+    assert (count, f.backend) == ([3], "native")
+
+
 class Fast(nn.Module):
     def __init__(self):
         self.layer = nn.Linear(3, 2, seed=0)
@@ -311,6 +360,7 @@ def set_parts(y):
         written(lambda y: y.astype(float).__imul__(y > 0)),
         written(lambda y: y.flatten().__imul__(y > 0)),
         written(set_parts),
+        written(lambda y: (y[1:].T[:], y.__imul__(y > 0))),
         lambda x: np.maximum(x, 0) if isinstance(x, np.ndarray) else x,
         lambda x: (abs(x) * 25).astype(np.uint8) * 2,
     ],
@@ -354,3 +404,19 @@ def test_a_number_keeps_pythons_rules(f, t, error):
     else:
         with pytest.raises(error):
             jitted(t)
+
+
+def test_variants_for_many_shapes_are_freed_and_keep_to_a_budget(monkeypatch):
+    monkeypatch.setattr(sys.modules["tinygrad_nn.compiler.jit"], "_MOST_WORK_BYTES", 1 << 20)
+    f, x = tg.jit(lambda x: (x - x.mean()).var()), np.ones(200_000)
+    f(x)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for n in range(1, 13):
+            f(x[n:])
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert f.backend == "native" and held < 10 * x.nbytes

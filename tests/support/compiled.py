@@ -32,8 +32,18 @@ def compiled(function, arrays, exact=False):
         op, inputs, *_ = program.instructions[slot]
         is_empty = any(0 in program.instructions[source].shape for source in inputs)
         assert op.name in LEFT_TO_NUMPY or op.family == "opaque" or is_empty, f"NumPy ran {op}"
-    routine(*arrays)  # a second run must not find anything left over from the first
-    return routine(*arrays)
+    _run(routine, arrays)  # a second run must not find anything left over from the first
+    return _run(routine, arrays)
+
+
+def _run(routine, arrays):
+    """The outputs, or None if a check fails."""
+    assert routine.acquire()
+    routine.take(arrays)
+    outputs = [routine.new_output(i) if x is None else x for i, x in enumerate(routine.outputs)]
+    failed = routine.step(routine.table_pointer)
+    routine.raise_interruption()
+    return None if failed else [x.copy() for x in outputs]
 
 
 def with_gradients(function):

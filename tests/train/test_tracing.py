@@ -380,3 +380,11 @@ def test_ctrl_c_between_two_writes_leaves_no_leaf_behind(monkeypatch):
 def test_detect_anomaly_sees_inside_fit():
     with tg.detect_anomaly(), pytest.raises(FloatingPointError, match="log"):
         train(lambda: lambda self, h: (h + 2).log(), "auto", epochs=40)
+
+
+@pytest.mark.parametrize("backend", ["eager", "native"])
+def test_fit_leaves_no_gradient_from_before(backend):
+    model, x = nn.Linear(2, 1, seed=0), np.ones((4, 2))
+    model(x).sum().backward()
+    tg.fit(model, x, x[:, :1], epochs=3, backend=backend)
+    assert not model.weight.grad.any()

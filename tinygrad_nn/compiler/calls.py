@@ -90,6 +90,7 @@ class _Source:
     def __init__(self) -> None:
         self.names: dict[str, Any] = {"MISS": MISS, "same": guards.same, "peek": peek}
         self._known: dict[int, str] = {}
+        self.stored_in: list[Any] = []  # containers that the call assigns to, so no arguments
 
     def __call__(self, thing: Any) -> str:
         if thing is None or type(thing) is bool:
@@ -132,6 +133,8 @@ class _Source:
         if is_branch(nest):
             if place not in ("args", "kwargs"):
                 yield f"type({place}) is {self(type(nest))}"
+                alike = {self(x) for x in self.stored_in if type(x) is type(nest)}
+                yield from (f"{place} is not {other}" for other in alike)
             is_keyed = isinstance(nest, dict) and nest
             yield (
                 f"tuple({place}) == {self(tuple(nest))}"
@@ -184,6 +187,7 @@ def entry_point(
 ) -> Any:
     """`run(args, kwargs)`, which gives a nest like `result`, or MISS if a guard or check fails."""
     name, context, found = _Source(), thread.context, []  # type: ignore[var-annotated]
+    name.stored_in = [variable.holder for variable in carry.variables]
     written = {leaf for leaf, _ in routine.written}
     conditions = [
         f"not ((context := {name(thread)}.context).observers or context.nested or context.scope)",
@@ -197,7 +201,7 @@ def entry_point(
     ]
     for variable in carry.variables:
         conditions += name.arguments(name.variable(variable), variable.expected, found, "")
-    # What `Routine.__call__` does, cut short while nothing else touches the leaves.
+    # While nothing else touches the leaves, `Routine.acquire` has nothing to do.
     is_loaded = [
         f"({name(leaf)}._array is {name(buffer)}.equals or " * (leaf not in written)
         + f"{name(leaf)}._holder is {name(buffer)}"
@@ -242,4 +246,4 @@ def run(args, kwargs):
         return {returned}
 """
     exec(compile(source, "<jit>", "exec"), name.names)
-    return name.names["run"]
+    return name.names.pop("run")  # with no cycle, its memory is freed as soon as it is dropped

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..engine.arrays import held_type
 from ..engine.stand_in import StandIn
-from .guards import Guard
+from .guards import Guard, array_bytes
 
 
 def is_plain(x: Any) -> bool:
@@ -41,17 +41,37 @@ def can_carry(variable: Guard) -> bool:
     )
 
 
+def undo(guards: Iterable[Guard]) -> None:
+    """Take back the assignments among these changes."""
+    for guard in guards:
+        if not guard.holds() and can_carry(guard):
+            _store(guard, guard.expected)
+
+
+def _store(variable: Guard, value: Any) -> None:
+    write = writer(variable)
+    assert write is not None
+    write(variable.holder, variable.key, value)
+
+
 class Carry:
     def __init__(self, variables: Iterable[Guard]) -> None:
         self.variables = list(variables)
         self.before = [variable.expected for variable in self.variables]
         self.after: dict[int, Any] = {}  # by their places in the list: those that are stored
+        self._contents = [array_bytes(np.asarray(x), None) for x in self.before]
+
+    def misfit(self) -> str | None:
+        """The name of a variable that a rehearsal has changed in a way that cannot be stored."""
+        for variable, contents in zip(self.variables, self._contents, strict=True):
+            in_place = array_bytes(np.asarray(variable.expected), None) != contents
+            if in_place or not can_carry(variable):
+                return str(variable.path)
+        return None
 
     def store(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self.variables, values, strict=True):
-            write = writer(variable)
-            assert write is not None
-            write(variable.holder, variable.key, value)
+            _store(variable, value)
 
     def take_back(self) -> None:
         """Note what a rehearsal has assigned, and undo it."""

@@ -74,6 +74,9 @@ def run_steps(
         totals[epoch], totals[epoch + 1 :] = before, 0
         return -1, seconds
     _copy_out(written)
+    for gradient in (gradient for routine in routines for gradient in routine.gradients):
+        if taken and not gradient.after:
+            gradient.value._grad = None
     return taken, seconds
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from types import MethodType
 from typing import Any, Protocol, cast
 
@@ -19,13 +20,15 @@ from ..engine.storage import lock, peek
 from ..engine.value import Value, as_value
 from . import guards
 from .calls import MISS, Call, entry_point, is_numeric, stand_in_for
-from .carry import Carry, can_carry
+from .carry import Carry, can_carry, undo
+from .guards import Guard
 from .llvm import host, unavailable
 from .machine import Machine, Routine
 from .tracing import MOST_BRANCHES, StepTracer, rehearse, trace
 from .watch import Watch
 
 _MOST_VARIANTS = 32
+_FEW_VARIANTS, _MOST_WORK_BYTES = 4, 1 << 30  # past a few, all their workspaces must fit in this
 # A function whose guards keep failing is traced again only once in so many calls, after its first.
 _CALLS_A_TRACE, _FREE_TRACES = 32, 100
 _MOST_WATCHED_BYTES, _MOST_WATCHED_ENTRIES = 1 << 22, 200_000
@@ -75,6 +78,7 @@ class _Variant:
     run: Callable[[Any, Any], Any]
     form: str
     watch: Watch
+    work_bytes: int
 
 
 @dataclass
@@ -134,37 +138,43 @@ class _Function:
 
     def _prefer(self, variant: _Variant) -> None:
         others = [other for other in self._variants if other is not variant]
-        self._variants = [variant, *others][:_MOST_VARIANTS]
+        self._variants = [variant, *others]
         self._report("native", "the function was compiled", variant.run)
 
-    def _rehearse(self, call: Call) -> tuple[Any, Any]:
-        """Run the function as it is. If it fails, the leaves are as they were."""
-        if self._takes_arrays:
-            try:
+    def _evict(self) -> None:
+        totals = accumulate(variant.work_bytes for variant in self._variants[:_MOST_VARIANTS])
+        fitting = sum(total <= _MOST_WORK_BYTES for total in totals)
+        del self._variants[max(fitting, _FEW_VARIANTS) :]
+
+    def _rehearse(self, call: Call, watched: Sequence[Guard] = ()) -> tuple[Any, Any]:
+        """Run the function as it is. If it fails, the leaves and `watched` are as they were."""
+        takes_arrays = self._takes_arrays
+        try:
+            if takes_arrays:
                 return rehearse(lambda: self._fn(*call.args, **call.kwargs))
-            except AttributeError as error:
-                if not (is_numeric(error.obj) and hasattr(Value, error.name or "")):
-                    raise
-        rehearsed = rehearse(lambda: call.with_stand_ins(self._fn, call.stand_ins()))
+            return rehearse(lambda: call.with_stand_ins(self._fn, call.stand_ins()))
+        except BaseException as error:
+            undo(watched)
+            if not (takes_arrays and _needs_values(error)):
+                raise
         self._takes_arrays = False
-        return rehearsed
+        try:
+            return self._rehearse(call, watched)
+        except BaseException:
+            self._takes_arrays = True
+            raise
 
     def _compile(self, call: Call) -> Any:
         """Make the call in Python. If that is repeatable, take it back and make it natively."""
         watch = Watch([self._fn, *call.objects], self._assigned)
         given, carry = Watch([call.args, call.kwargs]), Carry(watch.carried.values())
-        try:
-            result, before = self._rehearse(call)
-        except BaseException:
-            carry.store(carry.before)
-            raise
+        result, before = self._rehearse(call, [*watch.guards, *carry.variables])
         changed = [guard for guard in watch.guards if not guard.holds()]
         if changed and all(map(can_carry, changed)) and not watch.doubt:
             self._assigned |= {(id(guard.holder), guard.key) for guard in changed}
             self._report("eager", f"the function changes {changed[0].path}")
             return _own_arrays(result)  # the next call will carry them
-        unfit = (str(variable.path) for variable in carry.variables if not can_carry(variable))
-        if name := watch.change() or next(unfit, None):  # it may only have filled a cache
+        if name := watch.change() or carry.misfit():  # it may only have filled a cache
             return self._give_up(call, f"the function changes {name}", result, soon=True)
         if given.change() or not before.arrays.keys().isdisjoint(call.values):
             return self._give_up(call, "the function changes an argument", result)
@@ -194,10 +204,11 @@ class _Function:
             _refuse_large(watch)
             routine = Routine(machine, tracer.program, tracer.gradients)
             run = entry_point(call, watch, carry, routine, tracer.in_place, traced[0])
-            variant = _Variant(run, call.form, watch)
+            variant = _Variant(run, call.form, watch, routine.code.work_bytes)
             if (result := variant.run(call.args, call.kwargs)) is not MISS:
                 self._obstacles.pop(call.form, None)
                 self._prefer(variant)
+                self._evict()
                 return result
         return self._give_up(call, reason or "it fails in machine code", self._rehearse(call)[0])
 
@@ -210,6 +221,13 @@ class _Function:
             del self._obstacles[next(iter(self._obstacles))]
         self._report("eager", reason)
         return _own_arrays(result)
+
+
+def _needs_values(error: BaseException) -> bool:
+    """Whether it comes from calling a Value's method on an array."""
+    if not isinstance(error, AttributeError):
+        return False
+    return is_numeric(error.obj) and hasattr(Value, error.name or "")
 
 
 def _own_arrays(result: Any) -> Any:

@@ -83,7 +83,7 @@ class Machine:
 
 
 class Routine:
-    """A compiled program with its own workspace.
+    """A compiled program with its own workspace. `calls.py` runs it once, and `epochs.py` often.
 
     With `columns`, its arguments are rows of those arrays, and only the loop over epochs can run
     it. `for_size` asks for less code, which is quicker to compile.
@@ -128,7 +128,6 @@ class Routine:
         self.outputs = [None if r.offset is None else self._array(r) for r in regions]
         if self.outputs and self.outputs[0] is not None:
             self.table[LOSS] = self.outputs[0].ctypes.data
-        self._gradients_after = [(g.value, g.leaf if g.after else None) for g in gradients]
         self.interruptions: list[BaseException] = []
         if code.calls:
             calls = {
@@ -139,19 +138,6 @@ class Routine:
             next(numpy_calls)
             self._callback = _CALLBACK(numpy_calls.send)
             self.table[CALLBACK] = address_of(self._callback)
-
-    def __call__(self, *arguments: Any) -> list[Array] | None:
-        """Run once, and give the outputs. If a check fails, change nothing and give None."""
-        if not self.acquire():
-            return None
-        self.take(arguments)
-        outputs = [self.new_output(i) if x is None else x for i, x in enumerate(self.outputs)]
-        try:
-            failed = self.step(self.table_pointer)
-        finally:  # so that Ctrl-C leaves the state of a whole run
-            self.set_gradients()
-        self.raise_interruption()
-        return None if failed else [x if x.base is None else x.copy() for x in outputs]
 
     def acquire(self) -> bool:
         """`load`, and keep the leaves that a run writes in their buffers from now on."""
@@ -165,10 +151,6 @@ class Routine:
         array = np.empty(*self.code.outputs[number][1:3])
         self.table[FIRST_COLUMN + len(self.columns) + number] = array.ctypes.data
         return array
-
-    def set_gradients(self) -> None:
-        for value, gradient in () if self.table[FAILED] else self._gradients_after:
-            value._grad = gradient
 
     def load(self) -> bool:
         """Bring the buffers up to date. False if the leaves are not what this was compiled for."""

@@ -67,12 +67,8 @@ class _Pending(Holder):
 
     def __init__(self, chunks: _Chunks, slot: int, array: Array, sample: Any) -> None:
         self.chunks, self.slot, self.array, self.sample = chunks, slot, array, sample
-        self.shape, self.dtype, self.ndim, self.size = (
-            array.shape,
-            array.dtype,
-            array.ndim,
-            array.size,
-        )
+        self.shape, self.dtype = array.shape, array.dtype
+        self.ndim, self.size = array.ndim, array.size
 
     def hold(self, node: Node) -> None:
         node._array, node._holder = None, self

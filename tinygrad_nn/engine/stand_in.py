@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -41,12 +42,14 @@ class StandIn(Value, Plain):
     Whatever else an array can do takes the numbers to Python, or raises if it would write.
     """
 
-    __slots__ = ("is_number", "may_branch", "on_write", "plain_type")
+    __slots__ = ("_base", "_views", "is_number", "may_branch", "on_write", "plain_type")
 
     is_number: bool
     may_branch: bool  # an `if` on it picks one of a few compiled ways through the step
-    on_write: Callable[[StandIn], None] | None  # None if it shares its memory with another
+    on_write: Callable[[StandIn], None] | None  # None for an argument or a view
     plain_type: np.dtype[Any]  # that of the array, which may be narrower than a Value can be
+    _base: StandIn  # of a view, which keeps it alive as in NumPy
+    _views: list[ref[StandIn]]
 
     @staticmethod
     def of(
@@ -59,7 +62,7 @@ class StandIn(Value, Plain):
     ) -> StandIn:
         stand_in = _copy_of(value, object.__new__(StandIn))
         stand_in.is_number, stand_in.may_branch, stand_in.on_write = is_number, may_branch, on_write
-        stand_in.plain_type = value.dtype if dtype is None else dtype
+        stand_in.plain_type, stand_in._views = value.dtype if dtype is None else dtype, []
         return stand_in  # type: ignore[no-any-return]
 
     @property  # type: ignore[misc]
@@ -73,7 +76,10 @@ class StandIn(Value, Plain):
 
     @property
     def owns_memory(self) -> bool:
-        return self.on_write is _unshared
+        return self.on_write is _unshared and not self._has_views()
+
+    def _has_views(self) -> bool:
+        return any(view() is not None for view in self._views)
 
     def as_value(self, dtype: np.dtype[Any] | None) -> Any:
         value = _copy_of(self, object.__new__(Value))
@@ -106,15 +112,18 @@ class StandIn(Value, Plain):
             dtype = result.dtype
         elif op.family in ("elementwise", "product"):
             result = _wrapped(result, dtype)
-        if shares := op.family in ("view", "reshape") and bool(result.shape):
-            self.on_write = None
-        return StandIn.of(
+        is_view = op.family in ("view", "reshape") and bool(result.shape)
+        stand_in = StandIn.of(
             result,
             is_number=is_number and not result.shape,
             may_branch=all(x.may_branch for x in stand_ins),
-            on_write=None if shares else _unshared,
+            on_write=None if is_view else _unshared,
             dtype=dtype,
         )
+        if is_view:
+            stand_in._base = self
+            self._views.append(ref(stand_in))
+        return stand_in
 
     # An array's methods give a copy where a Value's may give the Value itself, or a view.
     def astype(self, dtype: Any, copy: bool = True) -> Any:
@@ -132,7 +141,7 @@ class StandIn(Value, Plain):
         return self.copy()
 
     def write(self, new: Any) -> None:
-        if self.on_write is None:
+        if self.on_write is None or self._has_views():
             raise TypeError("the step writes to an argument, or to an array that has a view")
         if self.plain_type != self.dtype:
             raise TypeError(f"the step writes to an array of {self.plain_type}")

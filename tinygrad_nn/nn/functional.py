@@ -16,7 +16,7 @@ def functional_call(
 ) -> Any:
     """`model(*inputs)`, with the given arrays or Values in place of the leaves of those names.
 
-    Gradients reach the given Values. The model is not changed, and keeps the leaves not given.
+    Gradients reach the given Values. The model keeps its weights, and lends the leaves not given.
     """
     members = model._members()
     leaves = {path: member for path, member in members if isinstance(member, Value)}
