@@ -56,7 +56,7 @@ class World:
             nn.Linear(4, 2, seed=2),
         )
         self.optimizer = optimizer = optim.Adam(model.parameters(), 0.05, eps=1e-3)
-        self.path, self.rows = folder / f"{wrap.__name__}.safetensors", 8
+        self.path, self.rows = folder / f"{id(wrap)}.safetensors", 8
         self.settings, self.mask = settings, mask = {"shift": 0.0}, np.ones(2)
         self.box = box = types.SimpleNamespace(power=2)
         weight = 1.0
