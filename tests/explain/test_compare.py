@@ -65,9 +65,12 @@ def test_a_thousandth_in_one_small_element_fails(dtype, small):
     assert row.max_error == pytest.approx(2e-3 * small, rel=1e-3)
 
 
-def test_rounded_numbers_pass_with_the_rtol_that_the_hint_gives():
+def test_rounded_numbers_pass_with_the_decimals_that_the_hint_gives():
     x = np.array([0.3, 1.1, 2.0])
-    assert "rtol=1e-4" in row_for(tg.sin, x, np.cos(x).round(4)).hint
+    assert "decimals=4" in row_for(tg.sin, x, np.cos(x).round(4)).hint
+    assert row_for(tg.sin, x, np.cos(x).round(4), decimals=4).ok
+    assert not row_for(tg.sin, x, np.cos(x).round(4) + 1e-4, decimals=4).ok
+    assert row_for(tg.sin, x, -np.cos(x).round(4), decimals=4).cause == "sign"
     assert row_for(tg.sin, x, np.cos(x).round(4), rtol=1e-4).ok
     assert row_for(tg.sin, x, np.cos(x).round(8)).ok
     assert row_for(tg.sin, x, np.cos(x).astype(np.float32)).ok
@@ -251,3 +254,17 @@ def test_a_hint_does_not_blame_a_step_that_other_right_gradients_pass_through():
     report = tg.compare(loss, {"a": a, "b": b}, {"a": slope * noise, "b": slope})
     assert (report["a"].cause, report["b"].ok) == ("skipped_derivative", True)
     assert "in inner =" in report["a"].hint
+
+
+def test_required_names_fail_when_they_are_missing():
+    w = Value([1.0, 2.0])
+
+    def loss():
+        return tg.sin((2 * w).labeled("z")).sum()
+
+    hand = {"w": 2 * np.cos(2 * w.data)}
+    assert tg.compare(loss, {"w": w}, hand, require=["w"]).ok
+    assert tg.compare(loss, {"w": w}, hand, require=["w", "z"])["z"].cause == "missing"
+    assert not tg.compare(loss, {"w": w}, require="w").ok
+    with pytest.raises(ValueError, match="neither a parameter"):
+        tg.compare(loss, {"w": w}, hand, require=["u"])

@@ -220,3 +220,100 @@ def test_every_cause_that_gives_the_numbers_is_listed():
     x = Value([1.0, 2.0, 3.0])
     row = tg.compare(lambda: (x * x).sum(), {"x": x}, {"x": x.data})["x"]
     assert row.causes == ["dropped_path", "scale"] and row.factor == 0.5
+
+
+def layers():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(6, 3)), rng.random((6, 2))
+    return x, y, Value(rng.normal(size=(3, 4)), "V"), Value(rng.normal(size=(4, 2)), "W")
+
+
+@pytest.mark.parametrize(
+    ("name", "spelt"),
+    [
+        ("sigmoid", lambda z: 1 / (1 + np.exp(-z))),
+        ("sigmoid", lambda z: np.exp(z) / (np.exp(z) + 1.0)),
+        ("sigmoid", lambda z: (1 + np.exp(-1 * z)) ** -1),
+        ("tanh", lambda z: (np.exp(z) - np.exp(-z)) / (np.exp(z) + np.exp(-z))),
+        ("softplus", lambda z: np.log(1 + np.exp(z))),
+    ],
+)
+def test_an_activation_that_is_spelt_out_is_diagnosed_as_the_built_in(name, spelt):
+    x, y, V, W = layers()
+    h, slope = spelt(x @ V.data), ACTIVATIONS[name][1]
+    back = 2 * (h @ W.data - y) @ W.data.T
+
+    def row(dz):
+        return tg.compare(lambda: ((spelt(x @ V) @ W - y) ** 2).sum(), [V], {"V": x.T @ dz})["V"]
+
+    assert row(back * slope(x @ V.data)).ok
+    assert row(back).causes == ["skipped_derivative"] and f"of {name} in" in row(back).hint
+    assert row(back * slope(h)).cause == "derivative_at_output"
+
+
+def test_a_function_that_only_meets_the_sigmoid_at_the_given_point_keeps_its_own_slope():
+    z = Value([0.0, 0.0])
+    assert tg.compare(lambda: (1 / (1 + np.exp(-2 * z))).sum(), {"z": z}, {"z": [0.5, 0.5]}).ok
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1,), (1, 1, 1)])
+def test_one_number_has_no_transpose(shape):
+    b = Value(np.full(shape, 0.3))
+    row = tg.compare(lambda: tg.sin(b).sum(), {"b": b}, {"b": -7 * np.cos(b.data)})["b"]
+    assert row.causes == ["unknown"] and "transpose" not in row.hint
+
+
+@pytest.mark.parametrize(
+    "variance",
+    [
+        lambda z, centred: (centred**2).mean(0),
+        lambda z, centred: (centred * centred).mean(0),
+        lambda z, centred: ((z - z.mean(0)) ** 2).mean(0),
+        lambda z, centred: z.var(0),
+    ],
+)
+def test_batch_norm_without_the_path_through_the_variance(variance):
+    x, y, V, W = layers()
+
+    def loss():
+        z = x @ V
+        centred = z - z.mean(0)
+        normed = centred / tg.sqrt(variance(z, centred).labeled("var") + 1e-5)
+        return ((normed @ W - y) ** 2).sum()
+
+    z = x @ V.data
+    std = np.sqrt(z.var(0) + 1e-5)
+    back = 2 * ((z - z.mean(0)) / std @ W.data - y) @ W.data.T / std
+    row = tg.compare(loss, [V], {"V": x.T @ (back - back.mean(0))})["V"]
+    assert row.causes == ["dropped_path"] and "on the way to var =" in row.hint
+
+
+@pytest.mark.parametrize("square", [lambda W: W * W, lambda W: W**2, np.square])
+@pytest.mark.parametrize("uses", [1, 3])
+def test_a_forgotten_penalty_is_named(square, uses):
+    x, _, V, _ = layers()
+
+    def loss():
+        return sum(tg.sin(x @ V).sum() for _ in range(uses)) + 0.01 * square(V).sum()
+
+    row = tg.compare(loss, [V], {"V": uses * x.T @ np.cos(x @ V.data)})["V"]
+    assert row.causes == ["dropped_path"] and "0.01" in row.hint and "+=" not in row.hint
+
+
+def test_the_mean_may_come_in_with_the_weights():
+    x, y, V, W = layers()
+
+    def loss():
+        a = tg.sigmoid((tg.tanh((x @ V).labeled("Z1")) @ W).labeled("Z2"))
+        return -(y * tg.log(a) + (1 - y) * tg.log(1 - a)).sum() / 6
+
+    h = np.tanh(x @ V.data)
+    dZ2 = sigmoid(h @ W.data) - y
+    dZ1 = dZ2 @ W.data.T * (1 - h**2)
+    hand = {"Z2": dZ2, "W": h.T @ dZ2 / 6, "Z1": dZ1, "V": x.T @ dZ1 / 6}
+    report = tg.compare(loss, [V, W], hand)
+    assert report.ok and "By your convention, the 1/6" in str(report)
+    skipped = tg.compare(loss, [V, W], hand | {"Z1": dZ2 @ W.data.T})
+    assert (skipped["Z2"].ok, skipped["Z1"].cause) == (True, "skipped_derivative")
+    never = tg.compare(loss, [V, W], hand | {"W": 6 * hand["W"], "V": 6 * hand["V"]})
+    assert {row.cause for row in never.rows} == {"scale"}

@@ -101,3 +101,36 @@ def test_an_empty_answer_does_not_pass(nothing, cause):
         tg.compare_textbook(model, x, y, {"g": None})
     assert len(tg.compare_textbook(model, x, y).rows) == 6
     assert tg.compare(lambda: model(x).sum(), model).ok
+
+
+def test_rounded_homework():
+    model, x, y, _ = problem(4)
+    rounded = {name: numbers.round(4) for name, numbers in student(model, x, y, 1).items()}
+    assert all("decimals=4" in row.hint for row in tg.compare_textbook(model, x, y, rounded).rows)
+    assert tg.compare_textbook(model, x, y, rounded, decimals=4).ok
+    assert not tg.compare_textbook(model, x, y, rounded, decimals=5).ok
+
+
+def test_a_partial_answer_fails_what_is_required():
+    model, x, y, _ = problem(4)
+    partial = {"g": student(model, x, y, 1)["g"]}
+    assert "Not checked" in str(tg.compare_textbook(model, x, y, partial, require="g"))
+    report = tg.compare_textbook(model, x, y, partial, require=["b", "g", "e"])
+    assert [row.name for row in report.rows if row.cause == "missing"] == ["b", "e"]
+    with pytest.raises(ValueError, match="left out"):
+        tg.compare_textbook(model, x, y, require=["g"])
+
+
+def test_a_threshold_that_is_added_is_blamed_on_the_forward_pass():
+    model, x, y, _ = problem(4)
+    v, gamma, w, theta = model.to_textbook()
+    b = 1 / (1 + np.exp(gamma - x @ v))
+    right, y_hat = (1 / (1 + np.exp(sign * theta - b @ w)) for sign in (1, -1))
+    assert tg.compare_textbook(model, x, y, {"b": b, "y_hat": right}).ok
+    g = y_hat * (1 - y_hat) * (y - y_hat)
+    report = tg.compare_textbook(model, x, y, {"b": b, "y_hat": y_hat, "g": g})
+    assert report["b"].ok and "wrong, from y_hat on" in str(report) and "Zeros" not in str(report)
+    for row in (report["y_hat"], report["g"], tg.compare_textbook(model, x, y, {"g": g})["g"]):
+        assert row.cause == "forward_pass" and "adds theta" in row.hint
+    zeros = nn.MLP.from_textbook(v, gamma, w, 0 * theta)
+    assert "Zeros can hide a slip: with theta" in str(tg.compare_textbook(zeros, x, y, {"b": b}))

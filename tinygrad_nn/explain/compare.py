@@ -19,6 +19,7 @@ from ..nn.module import Module
 from .checking.checker import Subject, check
 from .checking.comparison import Comparison
 from .checking.recording import Recording
+from .checking.tolerance import Tolerance, required
 from .names import given_names, unique
 from .words import listing
 
@@ -32,22 +33,28 @@ def compare(
     manual: Mapping[str, Any] = LEFT_OUT,
     *,
     rtol: float | None = None,
+    decimals: int | None = None,
+    require: Iterable[str] = (),
 ) -> Comparison:
     """Set hand-derived gradients beside autograd's and finite differences, and say what is wrong.
 
     `loss()` returns a scalar Value. `manual` maps names in `params`, or labels of intermediate
     Values, to their gradients. `rtol` is the error allowed, as a share of a gradient's largest
-    element. No `.data`, `.grad`, running statistic or generator of this library changes.
+    element, and `decimals` the places that the numbers were rounded to. A name in `require` fails
+    unless `manual` has it. No `.data`, `.grad`, running statistic or generator of this library
+    changes.
     """
-    named, hands = _named(params), hand_arrays(manual)
+    named, hands, needed = _named(params), hand_arrays(manual), required(require)
+    tolerance = Tolerance(rtol, decimals)
     function = (lambda: loss) if isinstance(loss, Value) else loss
     if not callable(function):
         raise TypeError(f"loss is a function that returns a Value, not {type(loss).__name__}")
     recording = Recording(function, list(named.values()))
-    named |= _labelled(recording.root, [name for name in hands if name not in named], named)
+    named |= _labelled(recording.root, [n for n in (*hands, *needed) if n not in named], named)
     if not named:
         raise ValueError("there is nothing to compare: params holds no Value that tracks gradients")
-    return check(recording, [Subject(n, node, hands.get(n)) for n, node in named.items()], rtol)
+    subjects = [Subject(name, node, hands.get(name)) for name, node in named.items()]
+    return check(recording, subjects, tolerance, needed)
 
 
 def hand_arrays(manual: Mapping[str, Any]) -> dict[str, Array]:
@@ -95,13 +102,13 @@ def _labelled(root: Value, wanted: Sequence[str], params: Iterable[str]) -> dict
             names = list(dict.fromkeys([*params, *known]))
             names = difflib.get_close_matches(str(name), names, 8, 0) if names[8:] else names
             raise ValueError(
-                f"manual has {name!r}, which is neither a parameter nor the label of a Value that "
+                f"{name!r} is neither a parameter nor the label of a Value that "
                 f"the loss depends on; the names include {listing(names, 8)}"
             )
         if len(matches) > 1:
             raise ValueError(f"{len(matches)} Values have the label {name!r}; give each its own")
         if not matches[0].requires_grad:
-            raise ValueError(f"manual has {name!r}, but that Value tracks no gradient")
+            raise ValueError(f"the Value {name!r} tracks no gradient")
         found[name] = matches[0]
     return found
 
@@ -140,7 +147,8 @@ def gradcheck(
     for times in range(order):
         suffix = f" (order {times + 1})" if times else ""
         recording = Recording(lambda n=times: derivative(n), list(variables.values()))  # type: ignore[misc]
-        found = check(recording, [Subject(names[i], v) for i, v in variables.items()], rtol)
+        subjects = [Subject(names[i], v) for i, v in variables.items()]
+        found = check(recording, subjects, Tolerance(rtol))
         for row in found.rows:
             row.name += suffix
         rows += found.rows

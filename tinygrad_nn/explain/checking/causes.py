@@ -20,7 +20,7 @@ from ...engine.value import Value
 from ..nodes import operation
 from .phrases import Phrases
 from .replay import Gradients, Replay, largest, work
-from .slips import SKIPPED, Edge, Kind, Slip, is_constant_factor, slips_on
+from .slips import DROPPED, SKIPPED, Edge, Kind, Slip, is_constant_factor, slips_on
 
 ORDER = (
     "sign",
@@ -44,6 +44,7 @@ class Finding(NamedTuple):
     cause: str
     hint: str
     factor: float | None = None
+    explains: bool = True
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,15 @@ class Diagnosis:
         factor = _factor(case.hand, case.true, case)
         if factor is not None and self._scaled(case, factor):  # a plainer way to say the same
             slips = [s for s in slips if s.kind is not SKIPPED or not _only_scales(s)]
+        # A derivative is not "left out" if nothing that goes that way arrives.
+        slips = [s for s in slips if not self._acts_as_dropped(s, case)]
         findings = [Finding(slip.kind.cause, self._hint(slip)) for slip in slips]
         return findings + list(self._suspicions(case) if self._suspicions else ())
+
+    def _acts_as_dropped(self, slip: Slip, case: Case) -> bool:
+        if slip.kind.cause == DROPPED.cause:
+            return False
+        return case.given_by(self._rerun(Slip(DROPPED, slip.edges)).get(case.node, 0.0))
 
     def explain(self, name: str, case: Case) -> list[Finding]:
         """The best finding for each cause, in the order of `ORDER`; never none."""
@@ -109,14 +117,15 @@ class Diagnosis:
             factor = _factor(case.hand, case.true, case)
             findings += [] if factor is None else self._scaled(case, factor)
             findings = [*findings, *self.slips(case), *self._inherited(case)]
-            findings.append(Finding("unknown", self._described(case)))
+            findings.append(self._last_resort(case))
             if case.node.op is not None and len(self._errors) < _SHORTLIST:
                 self._errors.append((name, backpropagate(case.node, (case.hand - case.true)[()])))
         return ranked(findings)
 
     def _rearranged(self, case: Case) -> Iterator[Finding]:
         hand, true = case.hand, case.true
-        if true.ndim > 1 and (case.given_by(true.T) or case.given_by(true.swapaxes(-1, -2))):
+        layouts = [true.T, true.swapaxes(-1, -2)] if true.ndim > 1 and true.size > 1 else []
+        if any(map(case.given_by, layouts)):
             yield Finding(
                 "transposed",
                 f"Yours is the transpose: a gradient is laid out like its value, {true.shape}, so "
@@ -247,13 +256,18 @@ class Diagnosis:
     def _hint(self, slip: Slip) -> str:
         node, position = slip.edges[-1]
         equation = self._phrases.equation(node)
-        if len(slip.edges) > 1:
-            equation += f" (and {len(slip.edges) - 1} more like it)"
-        source = node.inputs[position]
+        if others := len({place for place, _ in slip.edges}) - 1:
+            equation += f" (and {others} more like it)"
+        source, end = node.inputs[position], node
+        while not self._phrases.name(end) and len(uses := self._replay.uses.get(end, [])) == 1:
+            if sum(other.requires_grad for other in uses[0][0].inputs) > 1:
+                break
+            end = uses[0][0]  # on to the whole term that the edge leads into
         name = self._phrases.name(source)
         return slip.kind.hint.format(
             op=operation(node),
             equation=equation,
+            term=f", on the way to {self._phrases.equation(end)}" if end is not node else "",
             input=name or self._phrases.equation(source),
             to_input=f" to {name}" if name else "",
         )
@@ -264,6 +278,15 @@ class Diagnosis:
                 hint = f"This step is right, but starts from your wrong {name}: mend that first."
                 yield Finding("unknown", hint)
 
+    def _last_resort(self, case: Case) -> Finding:
+        searched = "No known slip gives" if self._work_left > 0 else "No slip that was tried gives"
+        advice = (
+            f"{searched} your numbers: to narrow it down, label the values on the way to the loss "
+            "and pass their gradients too, or give your whole program to tg.check_backprop."
+        )
+        facts = self._described(case)
+        return Finding("unknown", facts or advice, explains=bool(facts))
+
     def _described(self, case: Case) -> str:
         """Facts, where no cause fits."""
         hand, true = case.hand, case.true
@@ -271,7 +294,7 @@ class Diagnosis:
             return "The true gradient is zero, up to rounding, and yours is not."
         if not hand.any():
             return "Yours is all zeros, but the loss does depend on this value."
-        if true.ndim > 1 and (factor := _factor(hand, true.T, case)) is not None:
+        if np.count_nonzero(true) > 1 and (factor := _factor(hand, true.T, case)) is not None:
             return f"Yours is the transpose, times {factor:.6g}."
         errors = np.abs(hand - true)
         wrong = np.count_nonzero(
@@ -283,11 +306,7 @@ class Diagnosis:
         if share < 1e-3:
             power = math.ceil(math.log10(share))
             return f"Yours is close, but not equal: if you rounded it, pass rtol=1e{power}."
-        searched = "No known slip gives" if self._work_left > 0 else "No slip that was tried gives"
-        return (
-            f"{searched} your numbers: to narrow it down, label the values on the way to the loss "
-            "and pass their gradients too."
-        )
+        return ""
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,14 @@ from ...engine.storage import peek
 from ...engine.value import Value
 from ..words import listing
 from .causes import Case, Diagnosis, Finding, Suspicions, ranked
-from .comparison import Comparison, Row
+from .comparison import Comparison, Row, missing_row, worst_element
 from .differences import Differences, Index, Probe
 from .faults import rule_fault
 from .phrases import Phrases
 from .recording import Recording
 from .replay import Replay, largest, work
+from .tolerance import RTOL, Tolerance, excess, rounding_hint
 
-_RTOL = {FLOAT64: 1e-6, FLOAT32: 1e-4}
-_ELEMENT_RTOL = 2e-4
 _DIFFERENCES_WORK = 1e6  # for a whole report; see `work`
 
 
@@ -40,13 +39,16 @@ class Subject:
 def check(
     recording: Recording,
     subjects: Sequence[Subject],
-    rtol: float | None,
+    tolerance: Tolerance,
+    required: Collection[str] = (),
     suspicions: Callable[[Replay], Suspicions] | None = None,
 ) -> Comparison:
-    if rtol is not None and not 0 <= rtol < math.inf:
-        raise ValueError(f"rtol is a share of the gradient's size, from 0 up, not {rtol}")
     with np.errstate(all="ignore"), unobserved():
-        return _Checker(recording, subjects, rtol, suspicions).comparison()
+        report = _Checker(recording, subjects, tolerance, suspicions).comparison()
+    for row in report.rows:
+        if row.manual is None and row.name in required:
+            missing_row(row)
+    return report
 
 
 class _Checker:
@@ -54,11 +56,13 @@ class _Checker:
         self,
         recording: Recording,
         subjects: Sequence[Subject],
-        rtol: float | None,
+        tolerance: Tolerance,
         suspicions: Callable[[Replay], Suspicions] | None,
     ) -> None:
-        self._recording, self._rtol = recording, rtol
-        self._replay = replay = Replay(recording.root)
+        self._recording, self._tolerance, self._notes = recording, tolerance, list[str]()
+        has_hand = any(subject.hand is not None for subject in subjects)
+        self._replay = replay = Replay(recording.root, name_activations=has_hand)
+        subjects = self._in_their_convention(subjects)
         names = {s.node: s.name for s in subjects if s.node.op is None and s.unit == 1}
         self._phrases = Phrases(recording.root, names, replay.copy_of)
         hands = {self._copy(s): s.hand / s.unit for s in subjects if s.hand is not None}
@@ -69,6 +73,32 @@ class _Checker:
     def _copy(self, subject: Subject) -> Value:
         return self._replay.copy_of.get(subject.node, subject.node)
 
+    def _in_their_convention(self, subjects: Sequence[Subject]) -> Sequence[Subject]:
+        """Many courses leave a mean's 1/m out of dZ, and put it into dW."""
+
+        def holds(subject: Subject, unit: float) -> bool:
+            hand, true = subject.hand, self._replay.gradients.get(self._copy(subject))
+            if hand is None or true is None or hand.shape != np.shape(true) or not np.any(true):
+                return False
+            allowed = self._tolerance.share(FLOAT32) * unit * largest(true)
+            return not excess(hand, unit * true, allowed + self._tolerance.rounding).any()
+
+        inner = [s for s in subjects if s.node.op is not None and s.unit == 1 and not holds(s, 1)]
+        inner = [subject for subject in inner if subject.hand is not None]
+        weights = [s for s in subjects if s.node.op is None and holds(s, 1)] if inner else []
+        for first in inner:
+            for rows in {*first.node.shape, first.node.size}:
+                after = (self._replay.downstream(self._copy(weight)) for weight in weights)
+                if holds(first, rows) and any(self._copy(first) in set(path) for path in after):
+                    self._notes.append(
+                        f"By your convention, the 1/{rows} of the mean comes in only with the "
+                        f"parameters, so the table has {rows} times the gradient for: "
+                        f"{listing([s.name for s in inner])}."
+                    )
+                    scaled = {id(subject) for subject in inner}
+                    return [replace(s, unit=rows) if id(s) in scaled else s for s in subjects]
+        return subjects
+
     def _moment(self, subject: Subject) -> tuple[float, bool]:
         """A gradient is complete once the backward pass has come to the value's first use."""
         node = self._copy(subject)
@@ -78,7 +108,7 @@ class _Checker:
 
     def comparison(self) -> Comparison:
         rows = [self._row(s, len(self._subjects) - i) for i, s in enumerate(self._subjects)]
-        notes = []
+        notes = self._notes
         if unused := [s.name for s in self._subjects if s.node not in self._replay.copy_of]:
             notes.append(f"The graph of the loss does not reach: {listing(unused)}.")
         if self._replay.precision == FLOAT32:
@@ -100,7 +130,9 @@ class _Checker:
         if not (np.isfinite(true).all() and math.isfinite(replay.loss)):
             what = "Autograd's gradient" if math.isfinite(replay.loss) else "The loss"
             hint = f"{what} holds NaN or infinity: tg.detect_anomaly() finds where it starts."
-            row.max_error, row.worst_index = math.inf, _argmax(~np.isfinite(true))
+            if math.isfinite(replay.loss):
+                hint += " At a kink, such as a norm's at 0, there may be no derivative to find."
+            row.max_error, row.worst_index = math.inf, worst_element(~np.isfinite(true))
             return _blamed(row, [Finding("unknown", hint)])
 
         sides = [np.asarray(side[node]) for side in replay.sides if node in side]
@@ -110,7 +142,8 @@ class _Checker:
         if subject.hand is not None:
             self._judge_hand(row, subject, true, sides if kinks.any() else [])
 
-        first = [i for i in (None if row.ok else row.worst_index, _argmax(true)) if i is not None]
+        shown = None if row.ok else row.worst_index, worst_element(true)
+        first = [index for index in shown if index is not None]
         found, cuts = self._differences(subject, true, first, kinks, rows_left)
         row.numeric, row.finite_differences = np.asarray(found.values * subject.unit), found.verdict
         row.sampled, row.kinks = found.tried, max(found.kinks, int(kinks.sum()))
@@ -124,37 +157,34 @@ class _Checker:
         assert subject.hand is not None
         node, hand = self._copy(subject), np.asarray(subject.hand.astype(FLOAT64) / subject.unit)
         precision = FLOAT32 if subject.hand.dtype == FLOAT32 else self._replay.precision
-        rtol = _RTOL[precision] if self._rtol is None else self._rtol
-        floor = self._replay.rounding(node, precision)
+        tolerance = self._tolerance
+        floor = self._replay.rounding(node, precision) + tolerance.rounding / abs(subject.unit)
         if hand.size == true.size == 1 and 0 in (hand.ndim, true.ndim):
             hand, row.manual = hand.reshape(true.shape), subject.hand.reshape(true.shape)
-        case = Case(node, hand, true, rtol, floor)
+        case = Case(node, hand, true, tolerance.share(precision), floor)
         if hand.shape != true.shape:
             row.max_error = math.inf
             _blamed(row, self._diagnosis.explain(row.name, case))
             return
 
-        def excess(reference: Array) -> Array:
-            """The errors that are beyond the tolerance, and zero for the others."""
-            allowed: Any = rtol * largest(reference)
-            if self._rtol is None:  # a small element may not hide behind a large one
-                allowed = np.minimum(allowed, _ELEMENT_RTOL * np.abs(reference) + 1e-3 * allowed)
-            errors = np.nan_to_num(np.abs(hand - reference), nan=np.inf, posinf=np.inf)
-            return np.where(errors <= allowed + floor, 0, errors)
+        def beyond_of(reference: Array) -> Array:
+            return excess(hand, reference, tolerance.allowed(reference, precision) + floor)
 
         # At a kink, the slope of either side is a fair convention, and so is their mean.
         fair = [true, *sides, *([(sides[0] + sides[1]) / 2] if sides else [])]
         if node in self._replay.as_recorded:  # float32 can round a value right onto a kink
             fair.append(self._replay.as_recorded[node])
-        reference = next((r for r in fair if not excess(r).any()), true)
-        errors, beyond = np.abs(hand - reference), excess(reference)
+        reference = next((r for r in fair if not beyond_of(r).any()), true)
+        errors, beyond = np.abs(hand - reference), beyond_of(reference)
         row.max_error = float(errors.max(initial=0)) * abs(subject.unit)
-        row.worst_index = _argmax(beyond if beyond.any() else errors)
+        row.worst_index = worst_element(beyond if beyond.any() else errors)
         if beyond.any():
-            _blamed(row, self._diagnosis.explain(row.name, case))
+            hint = rounding_hint(hand * subject.unit, true * subject.unit)
+            findings = [Finding("rounded", hint)] if hint else None
+            _blamed(row, findings or self._diagnosis.explain(row.name, case))
             return
         # The tolerance is there for rounded numbers, not for a slip with a faint effect.
-        faint = self._rtol is None and largest(errors) > 30 * floor
+        faint = tolerance.rtol is None and largest(errors) > 30 * floor
         if faint and (slips := self._diagnosis.slips(case)):
             _blamed(row, ranked(slips))
 
@@ -167,13 +197,13 @@ class _Checker:
             return Differences(np.full(true.shape, np.nan)), []
         allowance = max(self._work_left, 0) / rows_left
         point = replay.numbers[node] if node in replay.numbers else peek(node).astype(FLOAT64)
-        rtol = max(self._rtol or 0, _RTOL[FLOAT64])
+        rtol = max(self._tolerance.rtol or 0, RTOL[FLOAT64])
 
         def measure(
             loss: Callable[[Array], float], cost: float, noise: np.dtype[Any], error: np.dtype[Any]
         ) -> Differences:
             probe = Probe(loss, point, replay.rounding(None, noise))
-            tolerance = max(rtol, _RTOL[error]) * largest(true) + replay.rounding(node, error)
+            tolerance = max(rtol, RTOL[error]) * largest(true) + replay.rounding(node, error)
             found = probe.check(true, tolerance, first, allowance / (cost + 10), kinks)
             self._work_left -= probe.calls * (cost + 10)
             return found
@@ -225,11 +255,6 @@ class _Checker:
 
 def _blamed(row: Row, findings: list[Finding]) -> Row:
     row.ok, row.causes, row.hint = False, [f.cause for f in findings], findings[0].hint
+    row.is_explained = findings[0].explains
     row.factor = next((f.factor for f in findings if f.factor is not None), None)
     return row
-
-
-def _argmax(array: Array) -> Index | None:
-    if not array.size:
-        return None
-    return tuple(map(int, np.unravel_index(np.argmax(np.abs(array)), array.shape)))

@@ -36,6 +36,8 @@ class Row:
     factor: float | None = None  # manual / true, for the cause "scale"
     sampled: int = 0  # how many elements finite differences tried
     kinks: int = 0
+    is_explained: bool = True  # False where the hint can only say that no slip fits
+    is_gradient: bool = True  # and not a value of the forward pass
 
     @property
     def cause(self) -> str | None:
@@ -56,7 +58,9 @@ class Row:
             else f"shape {a.shape}"
             for a in (self.manual, self.autograd, self.numeric)
         )
-        if numeric == "nan":
+        if not self.is_gradient:
+            numeric = "-"
+        elif numeric == "nan":
             numeric = "kink" if self.kinks else "inconclusive" if self.sampled else "not run"
         verdict = "ok" if self.ok else f"WRONG: {', '.join(self.causes)}"
         if self.finite_differences == "disagree":
@@ -71,6 +75,19 @@ class Row:
             f"{self.max_error:.1e}" if np.isfinite(self.max_error) else "-",
             verdict,
         ]
+
+
+def missing_row(row: Row) -> Row:
+    """Fail the row, as `require=` names it and the answer does not."""
+    row.ok, row.causes, row.max_error = False, ["missing"], np.inf
+    row.hint = "Your answer must hold this, and does not."
+    return row
+
+
+def worst_element(errors: Array) -> tuple[int, ...] | None:
+    if not errors.size:
+        return None
+    return tuple(map(int, np.unravel_index(np.argmax(np.abs(errors)), errors.shape)))
 
 
 class Comparison(Mapping[str, Row]):
@@ -134,8 +151,15 @@ class Comparison(Mapping[str, Row]):
         return [row for row in self.rows if row in kept]
 
     def _summary(self) -> str:
-        total, wrong = len(self.rows), [row.name for row in self.rows if not row.ok]
+        if forward := [row.name for row in self.rows if not (row.ok or row.is_gradient)]:
+            return f"The forward pass is wrong, from {forward[0]} on."
+        total = sum(row.is_gradient for row in self.rows)
+        wrong = [row.name for row in self.rows if not row.ok]
         hidden = f" The table shows {_MOST_ROWS}." if total > _MOST_ROWS else ""
+        unanswered = [row.name for row in self.rows if row.manual is None]
+        if not wrong and 0 < len(unanswered) < len(self.rows):
+            names = printable(listing(unanswered))
+            return f"What you gave passes. Not checked, as you gave none: {names}.{hidden}"
         if not wrong:
             return (
                 f"All {total} gradients pass." if total != 1 else "The gradient passes."
@@ -153,6 +177,12 @@ class Comparison(Mapping[str, Row]):
                 names.setdefault(row.hint, []).append(row.name)
         hints = [(printable(listing(rows)), printable(hint)) for hint, rows in names.items()]
         return hints[:_MOST_HINTS]
+
+    def _advice(self) -> list[str]:
+        return []
+
+    def _advice_html(self) -> str:
+        return ""
 
     def _table(self) -> list[list[str]]:
         table = [list(self._HEADINGS), *(row._cells() for row in self._shown())]
@@ -174,7 +204,7 @@ class Comparison(Mapping[str, Row]):
             padded = [gaps[i] + c if i in numbers else c + gaps[i] for i, c in enumerate(cells)]
             lines.append("  ".join(padded).rstrip())
         remarks = [f"{names}: {hint}" for names, hint in self._hints()] + self.notes
-        return "\n".join([*lines, "", self._summary(), *remarks])
+        return "\n".join([*lines, "", self._summary(), *self._advice(), *remarks])
 
     def _repr_html_(self) -> str:
         headings, *table = self._table()
@@ -199,7 +229,8 @@ class Comparison(Mapping[str, Row]):
             '<div class="tex2jax_ignore mathjax_ignore"><div style="overflow-x:auto">'
             '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">'
             f"<thead>{line(headings, 'th', '')}</thead><tbody>{''.join(body)}</tbody></table></div>"
-            + "".join(f"<p>{text}</p>" for text in (escaped(self._summary()), *remarks))
+            + f"<p>{escaped(self._summary())}</p>{self._advice_html()}"
+            + "".join(f"<p>{text}</p>" for text in remarks)
             + "</div>"
         )
 

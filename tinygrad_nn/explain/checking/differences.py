@@ -95,6 +95,20 @@ class Probe:
                 found.differs, found.gap, found.worst = True, abs(slope.value - expected), None
         return found
 
+    def measure(self, where: Any, direction: float | Array) -> Slope:
+        """The slope along `direction`, with no gradient to compare it to."""
+        size = float(np.abs(self._point[where]).mean()) if self._point.size else 0.0
+        step = 3e-6 * max(size, 1.0)
+        rough = (self._change(where, step * direction) - self._change(where, -step * direction)) / 2
+        slope = self._slope(where, direction, size, rough / step, 1e-7 * abs(rough / step))
+        return slope._replace(error=slope.error + 1e-7 * abs(slope.value))
+
+    def _change(self, where: Any, step: float | Array) -> float:
+        self.calls += 1
+        point = self._point.copy()
+        point[where] += step
+        return self._loss(point) - self._centre
+
     def _slope(
         self,
         where: Any,
@@ -106,10 +120,7 @@ class Probe:
         """The slope along `direction`. It differs only if two step sizes give the same answer."""
 
         def at(step: float) -> float:
-            self.calls += 1
-            point = self._point.copy()
-            point[where] += step * direction
-            return self._loss(point) - self._centre
+            return self._change(where, step * direction)
 
         reach = max(size, 1.0) if math.isfinite(size) else 1.0
         steps = [1e-5 * reach, 1e-7 * reach, 1e-3 * reach]

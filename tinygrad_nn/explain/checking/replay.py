@@ -14,7 +14,7 @@ from ...engine.arrays import FLOAT32, FLOAT64, Array
 from ...engine.backward import ancestors, backpropagate
 from ...engine.context import Intercept
 from ...engine.op import Op
-from ...engine.ops.elementwise import CAST
+from ...engine.ops.elementwise import CAST, EXP, SIGMOID, SOFTPLUS, TANH
 from ...engine.ops.reductions import LOG_SOFTMAX, NORM
 from ...engine.program import Program
 from ...engine.value import Value, constant
@@ -33,11 +33,14 @@ class Replay:
     All arguments and results are in terms of the copy's nodes; `copy_of` leads to them.
     """
 
-    def __init__(self, root: Value) -> None:
+    def __init__(self, root: Value, *, name_activations: bool = False) -> None:
         recorded = ancestors([root], tracked_only=True)
         # The types whose rounding the user's own run, and this one, went through.
         self.precision = FLOAT32 if any(node.dtype == FLOAT32 for node in recorded) else FLOAT64
         self.copy_of, self.numbers = _copy(recorded)
+        labelled = {copy for node, copy in self.copy_of.items() if node.label is not None}
+        for copy in self.copy_of.values() if name_activations else ():
+            _name_activation(copy, labelled)
         self.nodes = list(self.copy_of.values())
         self._program, self._slots = Program.of_graph(self.nodes)
         self._arrays = self._program.constants
@@ -164,6 +167,29 @@ def _wide(array: Any) -> Any:
 def _forward(op: Op | None, arrays: Sequence[Any], params: Any) -> Any:
     assert op is not None
     return arrays[0] if op is CAST else _wide(op.forward(*arrays, **params))
+
+
+def _name_activation(copy: Value, labelled: set[Value]) -> None:
+    """Turn a formula such as `1 / (1 + exp(-z))` into the one operation that it spells out."""
+    probe, inner = np.array([-3.1, -0.4, 0.7, 2.3]), [copy]
+
+    def on_probe(node: Value, z: Value, depth: int = 7) -> Any:
+        if node is z or not (node.requires_grad or node.size > 1):
+            return probe if node is z else node._array.item()
+        is_kept = node in labelled and node is not copy  # its own gradient may be asked for
+        if is_kept or not (depth and node.op and node.op.family == "elementwise"):
+            return np.full(probe.shape, np.nan)
+        return node.op.forward(*(on_probe(v, z, depth - 1) for v in node.inputs), **node.params)
+
+    while len(inner) < 7 and (op := inner[-1].op) is not None and op.family == "elementwise":
+        z = next((source for source in inner[-1].inputs if source.requires_grad), copy)
+        if z.shape == copy.shape and any(node.op is EXP for node in inner):
+            for activation in (SIGMOID, TANH, SOFTPLUS):
+                if np.abs(on_probe(copy, z) - activation.forward(probe)).max() < 1e-14:
+                    copy.op, copy.inputs, copy.params = activation, (z,), {}
+                    copy._saved = [z._array]
+                    return
+        inner.append(z)
 
 
 def _copy(

@@ -123,8 +123,8 @@ DROPPED = Kind(
     "dropped_path",
     lambda node, position: True,
     _nothing,
-    "{input} is used more than once, and you left out its use by {op} in {equation}: the "
-    "gradients of all its uses add up.",
+    "{input} is used more than once, and you left out its use by {op} in {equation}{term}: "
+    "the gradients of all its uses add up.",
 )
 _ONE_USE = Kind(
     "dropped_path",
@@ -178,6 +178,7 @@ def slips_on(replay: Replay, path: list[Value], edges: dict[Edge, Any]) -> list[
             for kind in KINDS:
                 if kind.fits(node, position) and (kind is not DROPPED or len(uses) > 1):
                     singles.append(Slip(kind, ((node, position),)))
+                    alike[kind, (node, source)].append((node, position))  # both sides of W * W
                     # One wrong line of code is wrong in every layer, or at every step of a loop.
                     weights = tuple(v for v in node.inputs if v.op is None and v.requires_grad)
                     alike[kind, (node.op, position)].append((node, position))
@@ -185,6 +186,6 @@ def slips_on(replay: Replay, path: list[Value], edges: dict[Edge, Any]) -> list[
                         alike[kind, (node.op, position, weights)].append((node, position))
     uses = replay.uses.get(path[0], [])
     groups = dict.fromkeys((kind, tuple(group)) for (kind, _), group in alike.items())
-    if len(uses) > 2:  # `=` for `+=`, in a loop that runs either way
+    if len(uses) > 2 and len({(node.op, i) for node, i in uses}) == 1:  # `=` for `+=`, in a loop
         groups |= dict.fromkeys((_ONE_USE, tuple(rest)) for rest in (uses[1:], uses[:-1]))
     return singles + [Slip(kind, group) for kind, group in groups if len(group) > 1]
