@@ -1,34 +1,33 @@
-"""A student's back-propagation in NumPy, with a slip that still learns, and its diagnosis."""
+"""A student's back-propagation in plain NumPy, with two slips that still learn, and their fixes."""
 
 import numpy as np
 
 import tinygrad_nn as tg
-from tinygrad_nn import nn
 
 
 def sigmoid(z):
     return 1 / (1 + np.exp(-z))
 
 
-def my_step(x, y, v, gamma, w, theta, eta):
-    """One step of standard BP, in the book's letters. Can you see what is wrong?"""
-    b = sigmoid(x @ v - gamma)
-    y_hat = sigmoid(b @ w - theta)
+def my_backprop(params, X, y):
+    """One hidden layer of tanh, a sigmoid output and cross-entropy. Can you see what is wrong?"""
+    m = len(X)
+    A1 = np.tanh(X.dot(params["W1"]) + params["b1"])
+    A2 = sigmoid(A1.dot(params["W2"]) + params["b2"])
+    cost = -np.mean(y * np.log(A2) + (1 - y) * np.log(1 - A2))
 
-    g = y_hat * (1 - y_hat) * (y - y_hat)
-    delta_w, delta_theta = eta * np.outer(b, g), -eta * g
-    w = w + delta_w
-
-    e = b * (1 - b) * (w @ g)
-    delta_v, delta_gamma = eta * np.outer(x, e), -eta * e
-    return {"g": g, "w": delta_w, "theta": delta_theta, "e": e, "v": delta_v, "gamma": delta_gamma}
+    dZ2 = (A2 - y) / m
+    dW2 = A1.T.dot(dZ2)
+    db2 = dZ2.mean(axis=0)
+    dZ1 = dZ2.dot(params["W2"].T) * (1 - A1) ** 2
+    dW1 = X.T.dot(dZ1)
+    db1 = dZ1.sum(axis=0)
+    return float(cost), {"dW1": dW1, "db1": db1, "dW2": dW2, "db2": db2}
 
 
 rng = np.random.default_rng(0)
-v, gamma, w, theta = rng.random((3, 4)), rng.random(4), rng.random((4, 2)), rng.random(2)
-x, y = np.array([0.7, 0.5, 0.2]), np.array([1.0, 0.0])
+X, y = rng.normal(size=(8, 2)), rng.integers(0, 2, (8, 1))
+params = {"W1": rng.normal(size=(2, 4)), "b1": np.zeros(4)}
+params |= {"W2": rng.normal(size=(4, 1)), "b2": np.zeros(1)}
 
-# The diagnosis, in three lines.
-model = nn.MLP.from_textbook(v, gamma, w, theta)
-mine = my_step(x, y, v, gamma, w, theta, eta=0.1)
-print(tg.compare_textbook(model, x, y, mine, eta=0.1))
+print(tg.check_backprop(my_backprop, params, X, y))

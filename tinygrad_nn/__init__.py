@@ -129,6 +129,7 @@ if _TYPE_CHECKING:
     from .engine.random import seed as seed
     from .explain import plot as plot
     from .explain.animate import animate as animate
+    from .explain.check_backprop import check_backprop as check_backprop
     from .explain.compare import compare as compare
     from .explain.compare import gradcheck as gradcheck
     from .explain.compare_textbook import compare_textbook as compare_textbook
@@ -160,6 +161,7 @@ else:
         ".engine.primitive": "primitive",
         ".engine.random": "categorical permutation rand randint randn seed",
         ".explain.animate": "animate",
+        ".explain.check_backprop": "check_backprop",
         ".explain.compare": "compare gradcheck",
         ".explain.compare_textbook": "compare_textbook",
         ".explain.derive": "derive",

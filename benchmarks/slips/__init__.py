@@ -1,0 +1,1 @@
+"""Slips planted in students' programs, and how many of them `check_backprop` mends."""

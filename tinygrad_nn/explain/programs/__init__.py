@@ -1,0 +1,1 @@
+"""The parts of `check_backprop`: running a NumPy program, differentiating it, and mending it."""

@@ -1,0 +1,265 @@
+"""What one expression can see: the raw material of edits, and a quick way to try one."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import dis
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from numbers import Integral, Real
+from types import FrameType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from .isolation import is_users, names_in
+from .program import Key, Version
+
+Variables = dict[str, Any]
+
+# Brackets that an edit adds to be safe. Those that prove needless are dropped from the fix.
+OPEN, CLOSE = "\x0e", "\x0f"
+_BRACKETS = str.maketrans(OPEN + CLOSE, "()")
+_PURE_CALLS = frozenset({"len", "sqrt", "exp", "tanh", "sum", "mean", "range", "arange", "str"})
+_IMPURE = frozenset({"input", "open", "exit", "quit", "breakpoint", "exec", "eval", "random"})
+_MOST_NUMBERS = 30
+_LARGEST = 2_000_000  # elements of an array that is worth trying
+TINY = 1e-5  # no more than this is an epsilon, which is added and never multiplied by
+
+
+def bracketed(text: str) -> str:
+    return text.translate(_BRACKETS)
+
+
+def variables_of(frame: FrameType) -> Variables:
+    """The local variables, with those of the function around a comprehension."""
+    found = dict(frame.f_locals)
+    while frame.f_code.co_name[0] == "<" or frame.f_code.co_filename != "<trial run>":
+        if frame.f_back is None:
+            break
+        frame = frame.f_back
+        if frame.f_code.co_filename == "<trial run>":
+            found = {**frame.f_locals, **found}
+    return found
+
+
+def evaluator(text: str) -> Callable[[Variables, Variables], Any]:
+    code = compile(f"({bracketed(text)})", "<edit>", "eval")
+    if " for " in text or "lambda" in text:  # an inner scope sees only the globals of eval
+        return lambda outer, local: eval(code, outer | local)
+    return lambda outer, local: eval(code, outer, local)
+
+
+def fingerprint(value: Any) -> Any:
+    """Equal for values that are the same up to rounding. For an unknown object, equal to none."""
+    if isinstance(value, np.ndarray | Real | np.bool_) and (a := np.asarray(value)).dtype != object:
+        mantissas, exponents = np.frexp(a + 0.0)
+        return a.shape, a.dtype.kind, (mantissas * 2.0**36).round().tobytes(), exponents.tobytes()
+    if isinstance(value, list | tuple | range | Iterator):
+        return tuple(map(fingerprint, itertools.islice(value, 1000)))
+    return value if isinstance(value, str | None) else object()
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def is_numeric(value: Any) -> bool:
+    return is_number(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+class Scope:
+    """A site, with copies of its variables from a few of the times that it ran."""
+
+    def __init__(self, version: Version, key: Key, moments: list[Variables]) -> None:
+        self._version, self._moments = version, moments
+        self.source = version[key[0]]
+        self.node, self.statement = self.source.sites[key[1]]
+        self.start, self.end = self.source.span(self.node)
+        before, after = self.source.text[self.start - 1], self.source.text[self.end :][:1]
+        is_whole = isinstance(self.source.parents[self.node], ast.Assign | ast.AugAssign)
+        if is_whole and before + after == "()" and "\n" not in self.source.text_of(self.node):
+            self.start, self.end = self.start - 1, self.end + 1
+        self._globals = self.source.function.__globals__
+        self.np = next((name for name, m in self._globals.items() if m is np), "np")
+        self._changes_state = True  # as `layer.backward(g)` and `stack.pop()` do
+        self.current = self.values(self.source.text_of(self.node))
+        state = self._state()
+        self._moments, self._changes_state = copies(moments), False
+        self.values(self.source.text_of(self.node))
+        self._moments, self._changes_state = moments, self._state() != state
+
+    def _state(self) -> list[Any]:
+        return [fingerprint(v) for _, v in self._members(self._moments[0]) if is_numeric(v)]
+
+    def values(self, text: str) -> list[Any] | None:
+        """What `text` gives at each moment, or None if it fails at the first.
+
+        The later moments come from a run with the slip in it, so a right edit may fail at those.
+        """
+        found: list[Any] = []
+        with contextlib.suppress(Exception):
+            evaluate = evaluator(text)
+            for moment in copies(self._moments) if self._changes_state else self._moments:
+                found.append(evaluate(self._globals, moment))
+        return (
+            None if not found or (is_numeric(found[0]) and np.size(found[0]) > _LARGEST) else found
+        )
+
+    def value(self, text: str) -> Any:
+        return (self.values(text) or [None])[-1]
+
+    @cached_property
+    def written(self) -> dict[str, ast.expr]:
+        """The program's expressions that are safe to evaluate, this function's first."""
+        found: dict[str, ast.expr] = {}
+        for source in (self.source, *self._version):
+            for text, node in source.expressions.items():
+                calls = [n for n in ast.walk(node) if isinstance(n, ast.Call)]
+                if all(last_name(call.func) in _PURE_CALLS for call in calls):
+                    found.setdefault(text, node)
+        return found
+
+    def _members(self, variables: Variables) -> Iterator[tuple[str, Any]]:
+        quote = "'" if self.source.text.count("'") > self.source.text.count('"') else '"'
+        for name, value in variables.items():
+            yield name, value
+            if isinstance(value, dict):
+                keys = [key for key in value if isinstance(key, str) and key.isidentifier()]
+                yield from ((f"{name}[{quote}{key}{quote}]", value[key]) for key in keys)
+            elif is_users(type(value)):
+                names = [*getattr(value, "__dict__", ()), *vars(type(value))]
+                own = {*names} - {n for n, m in vars(type(value)).items() if type(m) is property}
+                yield from ((f"{name}.{n}", getattr(value, n, None)) for n in names if n in own)
+
+    @cached_property
+    def names(self) -> dict[str, Any]:
+        """Variables, attributes and entries, by their text."""
+        used = {name: self._globals[name] for name in self.written if name in self._globals}
+        texts = [text for text, _ in self._members(used | self._moments[-1])]
+        kinds = (ast.Name, ast.Attribute, ast.Subscript)
+        texts += [text for text, node in self.written.items() if isinstance(node, kinds)]
+        texts += [name for name, f in self._globals.items() if isinstance(f, FunctionType)]
+        indices = [n.slice for n in ast.walk(self.statement) if isinstance(n, ast.Subscript)]
+        for name, value in self._moments[-1].items():
+            if isinstance(value, list | dict) or (np.ndim(value) == 1 if is_numeric(value) else 0):
+                texts += [f"{name}[{self.source.text_of(i)}]" for i in indices if _is_count(i)]
+        found = {text: self.value(text) for text in dict.fromkeys(texts) if text[-2:] != ".T"}
+        return {text: value for text, value in found.items() if value is not None}
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """The arrays, and the numbers that are neither counts nor settings."""
+        numeric = {text: value for text, value in self.names.items() if is_numeric(value)}
+        return {text: value for text, value in numeric.items() if text not in self._settings}
+
+    @cached_property
+    def formulas(self) -> dict[str, Any]:
+        """Short formulas that the program has elsewhere, such as `x - mu`."""
+        kinds = (ast.BinOp, ast.Call, ast.Compare)
+        texts = [
+            text for text, n in self.written.items() if isinstance(n, kinds) and len(text) < 30
+        ]
+        found = {f"{OPEN}{text}{CLOSE}": self.value(text) for text in texts}
+        return {text: v for text, v in found.items() if is_numeric(v) and not _is_setting(v)}
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return {text: value for text, value in self.names.items() if _is_setting(value)}
+
+    @cached_property
+    def numbers(self) -> dict[str, Any]:
+        """Sizes and settings that are the same each time, such as `m`, `len(X)` and `reg`."""
+        texts = [t for t, n in self.written.items() if isinstance(n, ast.Call | ast.Constant)]
+        arrays = [
+            text for text, value in self.names.items() if isinstance(value, np.ndarray | list)
+        ]
+        sizes = [form.format(a) for form in ("len({})", "{}.shape[1]", "{}.size") for a in arrays]
+        found: dict[str, Any] = {}
+        for text in [*self._settings, *texts, *sizes]:
+            first, *others = self.values(text) or [None]
+            if _is_setting(first) and abs(first) > TINY and first != 1 and {*others} <= {first}:
+                is_plain = text[0].isdigit() and first % 0.5 == 0
+                # Two sizes can be equal by chance, so each value keeps several spellings.
+                if not is_plain and [*found.values()].count(first) < 2 + 2 * (text in self.names):
+                    found[text] = first
+        return dict(itertools.islice(found.items(), _MOST_NUMBERS))
+
+    @cached_property
+    def epsilons(self) -> list[str]:
+        return [text for text, value in self._settings.items() if 0 < value <= TINY]
+
+    @cached_property
+    def functions(self) -> list[str]:
+        """The user's functions that only do arithmetic, and so are safe to call."""
+        return [text for text, value in self.names.items() if _is_formula(value)]
+
+    @cached_property
+    def calls(self) -> list[str]:
+        """Ways to call those on a value `{a}`, such as `sigmoid({a}, deriv=True)`."""
+        found = [f"{function}({{a}})" for function in self.functions]
+        for text in (text for source in self._version for text in source.expressions):
+            if (call := re.fullmatch(r"([\w.]+)\(.*?(, ?(\w+ ?= ?)?True)\)", text)) is not None:
+                found += [f"{call[1]}({{a}}{call[2]})"] * (call[1] in self.functions)
+        return found
+
+    @cached_property
+    def _coefficients(self) -> list[tuple[float, str]]:
+        numbers = {"2": 2, **self.numbers}
+        above = {"{}": 1} | {f"{text} * {{}}": n for text, n in numbers.items()}
+        above |= {f"2 * {text} * {{}}": 2 * n for text, n in self.numbers.items()}
+        below = {"": 1} | {f" / {text}": n for text, n in numbers.items()}
+        below |= {f" / (2 * {text})": 2 * n for text, n in self.numbers.items()}
+        return [(n / d, start + end) for end, d in below.items() for start, n in above.items()]
+
+    def multiples(self, factor: float) -> list[str]:
+        """Ways to write `factor` times something, such as `2 * reg * {} / m`; shortest first."""
+        forms = [form for v, form in self._coefficients if math.isclose(v, factor, rel_tol=1e-5)]
+        for n in range(3, 17) if not any(form.count(" ") < 3 for form in forms) else ():
+            forms += [f"{n} * {{}}"] * math.isclose(n, factor, rel_tol=1e-5)
+            forms += [f"{{}} / {n}"] * math.isclose(1 / n, factor, rel_tol=1e-5)
+        return sorted(forms, key=lambda form: form.count(" "))[:8]
+
+
+def copies(moments: list[Variables]) -> list[Variables]:
+    def copied(value: Any) -> Any:
+        try:
+            return copy.deepcopy(value)
+        except Exception:  # a module, a file or a generator
+            return value
+
+    return [{name: copied(value) for name, value in moment.items()} for moment in moments]
+
+
+def last_name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _is_count(index: ast.expr) -> bool:
+    return isinstance(index, ast.Name | ast.BinOp | ast.UnaryOp)
+
+
+def _is_setting(value: Any) -> bool:
+    """A count, or a number as short as those that people type."""
+    return is_number(value) and (isinstance(value, Integral) or float(f"{value:.6g}") == value)
+
+
+def _is_formula(function: Any, depth: int = 3) -> bool:
+    function = function.__func__ if isinstance(function, MethodType) else function
+    if not (isinstance(function, FunctionType) and is_users(function) and depth):
+        return False
+    steps = " ".join(step.opname for step in dis.get_instructions(function))
+    names = names_in(function.__code__)
+    if re.search("BACKWARD|STORE_ATTR|STORE_GLOBAL|IMPORT", steps) or _IMPURE.intersection(names):
+        return False
+    used = [function.__globals__.get(name) for name in names]
+    return all(
+        thing is None or thing is function or is_numeric(thing) or _is_formula(thing, depth - 1)
+        for thing in used
+        if getattr(thing, "__name__", "") not in ("numpy", "math", *_PURE_CALLS)
+    )
