@@ -379,8 +379,24 @@ def test_narrow_integers_overflow_as_in_numpy(dtype):
     assert compare(lambda jit: itertools.starmap(jit(f), pairs))[0].backend == "native"
 
 
-def test_half_precision_is_computed_in_a_wider_type():
-    assert_allclose(tg.jit(lambda x: x / 255)(np.float16([1, 2])), [1 / 255, 2 / 255], 1e-3)
+@pytest.mark.parametrize("dtype, large", [(np.float16, 2049), (np.uint64, 2**63 + 5)])
+def test_types_that_the_engine_does_not_hold_keep_their_arithmetic(dtype, large):
+    jitted = tg.jit(f := lambda x: (x + 1) // 3)
+    for x in np.array([[1, 2], [large, 2]], dtype):
+        assert_array_equal(jitted(x), f(x), strict=True)
+
+
+@pytest.mark.parametrize("through_the_view", [True, False])
+def test_a_view_that_einsum_makes_shares_its_writes(through_the_view):
+    def f(x):
+        view = np.einsum("ij->ji", base := x * 1)
+        written, read = (view, base) if through_the_view else (base, view)
+        written *= x
+        return read
+
+    jitted = tg.jit(f)
+    for x in np.zeros((2, 2)), np.full((2, 2), 3.0):
+        assert_array_equal(jitted(x), f(x))
 
 
 @pytest.mark.parametrize(
@@ -420,3 +436,28 @@ def test_variants_for_many_shapes_are_freed_and_keep_to_a_budget(monkeypatch):
         tracemalloc.stop()
         gc.enable()
     assert f.backend == "native" and held < 10 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.dot(x, x),
+        lambda x: np.einsum("ij,jk->ik", x, x),
+        lambda x: np.vstack([x, x]),
+        lambda x: np.meshgrid(x[0], x[1])[0],
+        lambda x: np.atleast_3d(x * 1),
+        lambda x: np.tile(x, 2),
+        np.triu,
+        np.sort,
+        np.diff,
+    ],
+)
+def test_the_result_of_a_numpy_function_is_changed_in_place(function):
+    def f(x):
+        same = result = function(x)
+        result *= 2
+        return same
+
+    jitted = tg.jit(f)
+    for x in np.zeros((2, 2)), np.array([[1.0, 2.0], [3.0, 5.0]]):  # zeros would hide a rebinding
+        assert_array_equal(jitted(x), f(x))

@@ -181,7 +181,7 @@ class _Function:
         if before.changed_a_loan():
             reason = "it writes to an array from .data or .grad that is held elsewhere; hold a copy"
             return self._give_up(call, reason, result)
-        if obstacle := watch.doubt or _unfit_result(result) or unavailable():
+        if obstacle := watch.doubt or _unfit_type(call) or _unfit_result(result) or unavailable():
             return self._give_up(call, obstacle, result)
         carry.take_back()
         return self._trace(call, watch, carry, result, before)
@@ -232,6 +232,13 @@ def _needs_values(error: BaseException) -> bool:
 
 def _own_arrays(result: Any) -> Any:
     return map_nest(lambda x: np.array(peek(x)) if is_numeric(x) else x, result)
+
+
+def _unfit_type(call: Call) -> str | None:
+    """Types whose arithmetic none that the engine holds can repeat."""
+    types = (x.dtype for x in call.traced if isinstance(x, np.ndarray | np.generic))
+    odd = (t for t in types if t == np.uint64 or (t.kind == "f" and t.itemsize not in (4, 8)))
+    return next((f"an argument is of type {dtype}" for dtype in odd), None)
 
 
 def _unfit_result(result: Any) -> str | None:

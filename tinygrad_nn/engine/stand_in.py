@@ -14,6 +14,7 @@ from .callers import is_users
 from .constants import Plain
 from .context import thread, using
 from .functions import concatenate
+from .nests import leaves, map_nest
 from .op import ADD, MULTIPLY, NO_PARAMS, Op
 from .ops.elementwise import CHECK, IDENTITY
 from .ops.operators import DIVIDE, FLOOR_DIVIDE, POWER, REMAINDER, SUBTRACT, WHOLE_POWER
@@ -117,13 +118,34 @@ class StandIn(Value, Plain):
             result,
             is_number=is_number and not result.shape,
             may_branch=all(x.may_branch for x in stand_ins),
-            on_write=None if is_view else _unshared,
             dtype=dtype,
         )
-        if is_view:
-            stand_in._base = self
-            self._views.append(ref(stand_in))
-        return stand_in
+        return self._with_view(stand_in) if is_view else stand_in
+
+    def _with_view(self, view: StandIn) -> StandIn:
+        view._base, view.on_write = self, None
+        self._views.append(ref(view))
+        return view
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        given = [x for x in leaves((args, kwargs)) if isinstance(x, Value)]
+        if Value not in map(type, leaves(result)) or Value in map(type, given):
+            return result
+        # It worked on Values in place of arrays. NumPy itself shows which results are views.
+        plain_args, plain_kwargs = map_nest(peek, (args, kwargs))
+        with np.errstate(all="ignore"):
+            arrays = iter(leaves(function(*plain_args, **plain_kwargs)))
+
+        def standing_in(part: Any) -> Any:
+            array = next(arrays)
+            if type(part) is not Value:
+                return part
+            base = next((x for x in given if np.may_share_memory(array, peek(x))), None)
+            stand_in = StandIn.of(part)
+            return base._with_view(stand_in) if isinstance(base, StandIn) else stand_in
+
+        return map_nest(standing_in, result)
 
     # An array's methods give a copy where a Value's may give the Value itself, or a view.
     def astype(self, dtype: Any, copy: bool = True) -> Any:

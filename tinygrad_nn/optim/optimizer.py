@@ -166,7 +166,7 @@ class Optimizer:
                 self._step(as_value, _flushed, Value.assign)
         elif context.observers:
             self._step(peek, peek, _assign_array)
-        elif not (self._may_pack() and (slots := self.slots()) and packed_step(self, slots)):
+        elif not ((slots := self.slots()) and self._may_pack() and packed_step(self, slots)):
             self._step(peek, peek, overwrite)
 
     def _may_pack(self) -> bool:
