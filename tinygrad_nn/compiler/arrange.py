@@ -114,7 +114,7 @@ class Arrangement:
         if cycles > SURELY_SHARED:
             axis, size = self._weight_axis(kernel)
             cycles += MOVING * size * (axis is None)
-        return cycles
+        return cycles * kernel.runs
 
     def _last(self, array: Expression) -> int:
         return long_axes(array.shape)[-1]

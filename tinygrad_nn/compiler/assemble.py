@@ -12,6 +12,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,16 +24,17 @@ from ..engine.program import Program
 from .arrange import Arrangement
 from .fuse import Kernel, from_memory, fuse
 from .graph import Expression
-from .ir import Builder, Module
+from .ir import Builder, Module, Vec
 from .layout import LINE, Layout, full_width, padded_layout, row_major
 from .llvm import MachineCode, Target, interruptibly_compiled
 from .loops import Loops
 from .lower import COLUMN, GIVEN, LEAF, ROWS, Column, lower
 from .memory import Address, transpose
-from .schedule import schedule
+from .schedule import schedule, with_loops
+from .windows import Window
 
 # Places in the table. Then come the columns, the outputs and the leaves. `epochs.ll` reads 5 to 7.
-WORK, TEAM, SHARE, CALLBACK, FAILED, CODE, NEXT, LOSS, ROWS_PLACE = range(9)
+WORK, TEAM, SHARE, CALLBACK, FAILED, CODE, NEXT, LOSS, ROWS_PLACE, STEP = range(10)
 FIRST_COLUMN = 16
 
 _CACHED = 128
@@ -56,7 +58,8 @@ class Compiled(NamedTuple):
     address: int
     work_bytes: int
     leaves: dict[int, Layout]  # by slot, in the order of the table; those that the step touches
-    given: dict[int, Region]  # by slot: where the arguments and constants go
+    # Where the arguments and constants go: by slot, or stacked, by the slots of a loop's steps.
+    given: dict[int | tuple[int, ...], Region]
     outputs: list[Region]  # with no offset for a large one, whose memory each run is given
     calls: dict[int, list[Region]]  # by slot: the inputs, then the result
     cycles: float  # of one step
@@ -93,6 +96,12 @@ def compiled(
         return _cache[key]
 
 
+def _pitch(node: Expression, layout: Layout) -> int:
+    """The bytes from one version of an array to the next."""
+    size = layout.elements * node.dtype.itemsize
+    return size if size <= 8 else -(-size // LINE) * LINE
+
+
 class _Assembler:
     def __init__(
         self,
@@ -105,13 +114,15 @@ class _Assembler:
         self._target, self._exact = target, exact
         self._first_leaf = FIRST_COLUMN + len(columns) + len(program.outputs)
         lowered = lower(program, columns, exact)
-        self._outputs = lowered.outputs
-        self._kernels, in_place = schedule(fuse(lowered), lowered.updates)
-        self._kernels += map(from_memory, lowered.increments)
+        self._outputs = lowered.outputs[: len(program.outputs)]
+        windows, self._rings = lowered.windows, lowered.windows.rings
+        self._order, in_place = schedule(with_loops(fuse(lowered), windows), lowered.updates)
+        self._order += with_loops(list(map(from_memory, lowered.increments)), windows)
+        self._kernels = [kernel for each in self._order for kernel in each.body or [each]]
         in_place |= lowered.increments
         self._large_outputs = {
             node: FIRST_COLUMN + len(columns) + number
-            for number, node in enumerate(lowered.outputs[: len(program.outputs)])
+            for number, node in enumerate(self._outputs)
             if node.size * node.dtype.itemsize >= _LARGE_OUTPUT and lowered.outputs.count(node) == 1
         }
         fixed = {node: row_major(node.shape) for node in self._large_outputs}
@@ -129,6 +140,8 @@ class _Assembler:
         self._nests: dict[Any, str] = {}  # the functions written so far
         self._step = Builder(self._module)
         self._regions: dict[tuple[Expression, Layout], Region] = {}
+        self._transposed: dict[Any, Expression] = {}
+        self._time: Vec | None = None  # the step of the loop that is being written
         self._work_bytes = 0
         self._leaves: dict[int, Layout] = {}
         self._leaf_places: dict[int, int] = {}
@@ -138,20 +151,17 @@ class _Assembler:
     def finish(self) -> Compiled:
         step, layout = self._step, self._arrangement.layout
         step.do(f"store ptr %rows, ptr {self._place(step, ROWS_PLACE)}")
-        failures_left = sum(kernel.may_fail for kernel in self._kernels)
+        failures_left = sum(kernel.may_fail for kernel in self._order)
         if failures_left:
             self._failed().store(step.constant(0, INT))
-        for kernel in self._kernels:
-            if kernel.nest is None:
-                self._call_numpy(kernel)
-            else:
-                self._run_nest(kernel)
+        for kernel in self._order:
+            self._run(kernel)
             failures_left -= kernel.may_fail
             if kernel.may_fail and not failures_left:
                 self._leave_if_failed()
         step.do("ret i64 0")
         given = {
-            node.detail: region
+            node.detail: self._versions(node, region) if node.loop else region
             for (node, its_layout), region in self._regions.items()
             if node.name == GIVEN and its_layout == layout(node)
         }
@@ -162,12 +172,35 @@ class _Assembler:
             for x in self._outputs
         ]
         cycles = sum(
-            self._arrangement.tiling(k).cycles if k.nest else math.inf for k in self._kernels
+            self._arrangement.tiling(k).cycles * k.runs if k.nest else math.inf
+            for k in self._kernels
         )
         text = self._module.text("i64", "step", [_TABLE, ("ptr", "%rows")], step)
         code = interruptibly_compiled(text, self._target)
         places = self._work_bytes, self._leaves, given, outputs, self._calls
         return Compiled(code, code.address("step"), *places, cycles, self._shared_cycles)
+
+    def _run(self, kernel: Kernel) -> None:
+        if kernel.body:
+            self._run_loop(kernel)
+        elif kernel.nest is None:
+            self._call_numpy(kernel)
+        else:
+            self._run_nest(kernel)
+
+    def _run_loop(self, loop: Kernel) -> None:
+        for kernel in loop.body:
+            for slot, minor in self._arrangement.tiling(kernel).transposed if kernel.nest else ():
+                if kernel.accesses[slot].node.loop is None:
+                    self._transposed_copy(kernel, slot, minor)
+
+        def body(time: Vec, _: list[Vec]) -> None:
+            self._time = time
+            self._step.do(f"store {time.typed}, ptr {self._place(self._step, STEP)}")
+            for kernel in loop.body:
+                self._run(kernel)
+
+        self._step.loop(0, loop.runs, body)
 
     def _failed(self) -> Address:
         return Address(self._step, self._place(self._step, FAILED), INT, [])
@@ -180,11 +213,17 @@ class _Assembler:
     def _region(self, node: Expression, layout: Layout) -> Region:
         if (node, layout) not in self._regions:
             size = layout.elements * node.dtype.itemsize
+            if node in self._rings:
+                size = self._rings[node] * _pitch(node, layout)
             alignment = LINE if size > 8 else 8
             offset = -(-self._work_bytes // alignment) * alignment
             self._regions[node, layout] = Region(offset, node.shape, node.dtype, layout)
             self._work_bytes = offset + size
         return self._regions[node, layout]
+
+    def _versions(self, node: Expression, region: Region) -> Region:
+        strides = _pitch(node, region.layout) // node.dtype.itemsize, *region.layout.strides
+        return region._replace(shape=(self._rings[node], *node.shape), layout=Layout(strides))
 
     def _place(self, builder: Builder, place: int) -> str:
         return builder.pure(f"getelementptr ptr, ptr {_TABLE[1]}, i64 {place}")
@@ -197,6 +236,7 @@ class _Assembler:
         builder: Builder,
         node: Expression,
         origin: Sequence[int] = (),
+        window: Window | None = None,
         copy: Layout | None = None,
     ) -> str:
         layout, home = copy or self._arrangement.layout(node), self._arrangement.home(node)
@@ -214,25 +254,41 @@ class _Assembler:
         else:
             base = self._entry(builder, WORK)
             offset += self._region(node, layout).offset or 0
+        _, first, stride, shift = window or Window(node)
+        moves = node.dtype.itemsize * sum(map(int.__mul__, shift, layout.strides))
+        ring = self._rings.get(node, 1)
+        if moves or (stride and ring > 1):
+            assert self._time is not None
+            time = self._time  # a function that threads share finds it in the table
+            if builder is not self._step:
+                time = Address(builder, self._place(builder, STEP), INT, []).load(1)
+            version = (time * stride + (first + ring)).binary("urem", ring)
+            moved = time * moves + version * _pitch(node, layout)
+            base = builder.pure(f"getelementptr i8, ptr {base}, {moved.typed}")
+        else:
+            offset += first % ring * _pitch(node, layout)
         return builder.pure(f"getelementptr i8, ptr {base}, i64 {offset}")
 
-    def _transposed_copy(self, node: Expression, minor: int) -> Layout:
+    def _transposed_copy(self, kernel: Kernel, slot: int, minor: int) -> tuple[Expression, Layout]:
         """A transposed copy of an array, made before its first use."""
+        node, _, _, window = kernel.accesses[slot]
+        version = window._replace(shift=()) if window else Window(node)
         old = self._arrangement.layout(node)
         new = padded_layout(node.shape, node.dtype, minor, self._target.width)
-        if (node, new) not in self._regions:
+        key = version, new, node.loop and kernel.root.loop
+        if key not in self._transposed:
+            self._transposed[key] = copy = replace(node, kind="input", name="", loop=None)
             width = full_width(node.dtype, self._target.width)
             emit = partial(transpose, node.shape, node.dtype, old, new, width)
-            arrays = [
-                ("ptr", self._pointer(self._step, node, (), layout)) for layout in (None, new)
-            ]
+            source = self._pointer(self._step, node, (), version)
+            arrays = [("ptr", source), ("ptr", self._pointer(self._step, copy, copy=new))]
             self._step.invoke(self._module.function(["ptr", "ptr"], emit), arrays)
-        return new
+        return self._transposed[key], new
 
     def _call_numpy(self, kernel: Kernel) -> None:
         step, slot = self._step, kernel.root.detail
         self._calls[slot] = [
-            self._region(node, self._arrangement.layout(node)) for node, _, _ in kernel.accesses
+            self._region(node, self._arrangement.layout(node)) for node, *_ in kernel.accesses
         ]
         self._leave_if_failed()
         self._failed().store(step.constant(1, INT))  # the callback clears it, if it gets that far
@@ -244,26 +300,30 @@ class _Assembler:
         step, tiling = self._step, self._arrangement.tiling(kernel)
         accesses = kernel.accesses
         transposed = {
-            slot: self._transposed_copy(accesses[slot].node, minor)
-            for slot, minor in tiling.transposed
+            slot: self._transposed_copy(kernel, slot, minor) for slot, minor in tiling.transposed
         }
         layouts = tuple(
-            transposed.get(i) or self._arrangement.layout(a.node) for i, a in enumerate(accesses)
+            transposed[i][1] if i in transposed else self._arrangement.layout(a.node)
+            for i, a in enumerate(accesses)
         )
         adds = kernel.root.kind in ("place", "scatter") and kernel.root.name == "add"
         if adds and kernel.part == 0 and self._arrangement.home(kernel.root) is kernel.root:
             size = self._arrangement.layout(kernel.root).elements * kernel.root.dtype.itemsize
-            zeros = ("ptr", self._pointer(step, kernel.root)), ("i8", "0"), ("i64", str(size))
+            zeros = (
+                ("ptr", self._pointer(step, kernel.root, (), accesses[-1].window)),
+                ("i8", "0"),
+                ("i64", str(size)),
+            )
             step.do(step.call("void", "llvm.memset.p0.i64", *zeros, ("i1", "false")))
 
         loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
         shared = loops.axis_to_share(self._sharing[kernel]) if kernel in self._sharing else None
 
         def arrays(builder: Builder) -> list[str]:
-            pointers = [
-                self._pointer(builder, node, origin, transposed.get(slot))
-                for slot, (node, origin, _) in enumerate(accesses)
-            ]
+            pointers = []
+            for slot, (node, origin, _, window) in enumerate(accesses):
+                node, copy = transposed.get(slot, (node, None))
+                pointers.append(self._pointer(builder, node, origin, window, copy))
             return [*pointers, self._place(builder, FAILED)]
 
         if shared is None and tiling.cycles < _TINY and len(self._kernels) < _FEW_KERNELS:
@@ -283,12 +343,12 @@ class _Assembler:
             call(step, [])
         else:
             function = self._module.function(["ptr", *span_types], call)
+            self._shared_cycles += tiling.cycles * kernel.runs
             self._share(function, loops.tiles(shared), tiling.cycles)
 
     def _share(self, function: str, pieces: int, cycles: float) -> None:
         """Run `function(table, first piece, end)` on the team, if there is one."""
         step, count = self._step, ("i64", str(pieces))
-        self._shared_cycles += cycles
         alone = Address(step, self._place(step, TEAM), INT, []).load(1).compare("==", 0)
         with step.when(alone):
             step.invoke(function, [_TABLE, ("i64", "0"), count])

@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.axes import Index, Shape, Terms
 from .graph import Expression, compose, identity
 from .lower import DIRECT, Lowered
+from .windows import WINDOW, Window
 
 _MOST_NODES = 80  # in one kernel; bounds register pressure, and the depth of recursion here
 
@@ -54,11 +55,12 @@ class Access(NamedTuple):
     node: Expression
     origin: tuple[int, ...]  # the index when all loop axes are 0
     writes: bool
+    window: Window | None = None  # how it moves from step to step
 
 
 @dataclass(eq=False)
 class Kernel:
-    """A loop nest, or with no `nest`, a call to NumPy."""
+    """A loop nest, or with no `nest`, a call to NumPy, or the loop that runs `body`."""
 
     root: Expression
     position: int
@@ -70,9 +72,16 @@ class Kernel:
     reductions: dict[tuple[Expression, Index], Index] = field(default_factory=dict)
     nest: Nest | None = None
     accesses: list[Access] = field(default_factory=list)
+    body: list[Kernel] = field(default_factory=list)
+
+    @property
+    def runs(self) -> int:
+        return self.root.loop.count if self.root.loop else 1
 
     @property
     def may_fail(self) -> bool:
+        if self.body:
+            return any(kernel.may_fail for kernel in self.body)
         return self.nest is None or any(term.name == "check" for term in self.nest.terms)
 
 
@@ -116,6 +125,8 @@ def fuse(lowered: Lowered) -> list[Kernel]:
 
     for position, node in reversed(list(enumerate(lowered.graph.nodes))):
         mine = list(uses.pop(node, ()))
+        for source in node.inputs if node.name == WINDOW else ():
+            need(source, position)
         if node.kind == "input" or not (mine or node in in_memory):
             continue
         if node.kind == "call":

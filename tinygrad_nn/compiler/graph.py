@@ -24,6 +24,11 @@ Kind = Literal[
 ]
 
 
+@dataclass(eq=False)
+class Loop:
+    count: int  # of steps
+
+
 @dataclass(eq=False, slots=True)
 class Expression:
     kind: Kind
@@ -32,6 +37,7 @@ class Expression:
     shape: Shape
     dtype: np.dtype[Any]
     detail: Any = None
+    loop: Loop | None = None  # that computes it at each step
 
     @property
     def size(self) -> int:
@@ -73,6 +79,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._known: dict[Any, Expression] = {}
+        self.loop: Loop | None = None  # that new nodes belong to
 
     @property
     def nodes(self) -> list[Expression]:
@@ -87,7 +94,7 @@ class Graph:
         dtype: np.dtype[Any],
         detail: Any = None,
     ) -> Expression:
-        key = kind, name, tuple(inputs), shape, dtype, detail
+        key = kind, name, tuple(inputs), shape, dtype, detail, self.loop
         if key not in self._known:
             self._known[key] = Expression(*key)
         return self._known[key]

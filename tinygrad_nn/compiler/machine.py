@@ -121,8 +121,11 @@ class Routine:
         self.table_pointer = ctypes.c_void_p(self.table.ctypes.data)
 
         given = {slot: self._array(region) for slot, region in code.given.items()}
-        for slot in given.keys() & program.constants.keys():
-            given[slot][...] = program.constants[slot]
+        for slot, array in given.items():
+            if isinstance(slot, tuple):
+                array[...] = [program.constants[each] for each in slot]
+            elif slot in program.constants:
+                array[...] = program.constants[slot]
         self.arguments = [given.get(slot) for slot in program.arguments]  # None if not used
         regions = code.outputs[: len(program.outputs)]
         self.outputs = [None if r.offset is None else self._array(r) for r in regions]

@@ -6,7 +6,28 @@ import heapq
 from collections import defaultdict
 
 from .fuse import Access, Kernel, Nest, Statement
-from .graph import Expression, identity
+from .graph import Expression, Loop, identity
+from .windows import Windows
+
+
+def with_loops(kernels: list[Kernel], windows: Windows) -> list[Kernel]:
+    """The kernels, with accesses to the memory behind each window, and each loop's as one."""
+    for kernel in kernels:
+        for slot, (node, origin, writes, _) in enumerate(kernel.accesses):
+            window = windows.of(node)
+            kernel.accesses[slot] = Access(window.home, origin, writes, window)
+    grouped: list[Kernel] = []
+    loops: dict[Loop, Kernel] = {}
+    for kernel in kernels:
+        if (loop := kernel.root.loop) is None:
+            grouped.append(kernel)
+            continue
+        if loop not in loops:
+            loops[loop] = Kernel(kernel.root, kernel.position, ())
+            grouped.append(loops[loop])
+        loops[loop].body.append(kernel)
+        loops[loop].accesses += kernel.accesses
+    return grouped
 
 
 def schedule(
@@ -31,6 +52,7 @@ def schedule(
     needs: list[set[int]] = []
     for number, kernel in enumerate(kernels):
         needs.append({w for a in kernel.accesses if not a.writes for w in writers[a.node]})
+        needs[-1].discard(number)  # a loop reads what it has written
         if kernel.part:  # the first part clears the memory
             needs[-1].add(number - 1)
     waiting: dict[int, list[int]] = defaultdict(list)

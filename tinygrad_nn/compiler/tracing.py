@@ -10,14 +10,17 @@ import numpy as np
 from ..engine.arrays import Array, held_type
 from ..engine.callers import user_line
 from ..engine.context import observing
+from ..engine.op import Op
 from ..engine.ops.elementwise import CHECK
 from ..engine.program import Program, Tracer
 from ..engine.snapshot import Snapshot
 from ..engine.stand_in import StandIn
 from ..engine.storage import overwrite, peek
 from ..engine.value import Value, as_value
+from .repeats import repeats_in
 
-LONGEST_STEP = 50_000  # instructions
+LONGEST_STEP = 500_000  # instructions
+MOST_COMPILED = 50_000  # operations, with those of a loop's body counted once
 MOST_BRANCHES = 8  # ways through one step that are compiled
 _COMPARED = 1 << 12  # elements of each array, between a rehearsal and its trace
 
@@ -47,6 +50,14 @@ class StepTracer(Tracer):
         self._gradient_leaf, self._lent = gradient_leaf, lent
         self._found: dict[Value, Gradient] = {}
         self._stand_ins: dict[tuple[Value, str], StandIn] = {}
+
+    def computed(
+        self, result: Value, op: Op, inputs: Sequence[Value], arrays: Sequence[Any], params: Any
+    ) -> None:
+        if len(self.program.instructions) > LONGEST_STEP:
+            self.escape = self.escape or f"the step has more than {LONGEST_STEP:,} operations"
+            raise OverflowError(self.escape)  # the rest is not worth tracing
+        Tracer.computed(self, result, op, inputs, arrays, params)
 
     def stand_in(self, value: Value, how: str, owner: Value) -> StandIn | None:
         if how not in self._lent or not self.follows(value):
@@ -97,10 +108,12 @@ class StepTracer(Tracer):
             if value._grad is not None and value._grad is not leaf:
                 self.assigning(leaf, as_value(value._grad))
             self.gradients.append(Gradient(value, leaf, before, value._grad is not None))
-        if len(self.program.instructions) > LONGEST_STEP:
-            self.escape = self.escape or f"the step has more than {LONGEST_STEP:,} operations"
         self._stand_ins.clear()
-        return super().finish(outputs)
+        program = super().finish(outputs)
+        is_long = not self.escape and len(program.instructions) > MOST_COMPILED
+        if is_long and len(repeats_in(program).compiled) > MOST_COMPILED:
+            self.escape = f"the step has more than {MOST_COMPILED:,} operations that do not repeat"
+        return program
 
 
 def rehearse(step: Callable[[], Any]) -> tuple[Any, Snapshot]:
