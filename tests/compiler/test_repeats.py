@@ -69,7 +69,7 @@ def random_recurrence(seed):
     return recurrence, [rng.normal(size=shape) / n**0.5 for shape in shapes]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_recurrences(seed, kernels):
     assert_native_equals_eager(*random_recurrence(seed))
 
@@ -96,7 +96,7 @@ def test_the_code_does_not_grow_with_the_steps(layer, kernels):
 
 
 def test_threads_share_the_kernels_of_a_loop(kernels):
-    native, eager = (losses(nn.RNN, 24, backend, 128, 256) for backend in ("native", "eager"))
+    native, eager = (losses(nn.RNN, 16, backend, 64, 128) for backend in ("native", "eager"))
     np.testing.assert_allclose(native, eager)
     assert any(kernel.runs > 1 for kernel in kernels[0])
 

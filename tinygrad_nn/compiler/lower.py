@@ -245,7 +245,7 @@ class _Lowering:
                 return graph.cast(node, step.dtype)
             except UnsupportedError:
                 pass
-        # NumPy is handed views of the workspace, which the leaves lie outside of, and which stay put.
+        # NumPy is handed fixed views of the workspace. Leaves lie outside it, and windows move.
         stored = [
             graph.copy(x, "call") if x.name in (LEAF, WINDOW) or graph.loop else graph.stored(x)
             for x in inputs

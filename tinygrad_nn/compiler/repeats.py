@@ -65,7 +65,8 @@ class Repeats:
         if position < 0 or (start := int(self._starts[position])) < 0:
             return None
         loop = self._loops[start]
-        return loop, *divmod(position - start, self.bodies[loop].shape[1])
+        step, place = divmod(position - start, self.bodies[loop].shape[1])
+        return loop, step, place
 
     def like(self, slot: int) -> list[int]:
         """A slot, or if it is in a loop, its place at every step."""
@@ -163,7 +164,8 @@ class Repeats:
 
 def _slice_form(key: tuple[Any, ...], shape: Shape, origins: list[int]) -> tuple[Any, ...]:
     """A slice's key without its starts, which are added to `origins`."""
-    form, axis = [], 0
+    form: list[Any] = []
+    axis = 0
     for entry in key:
         if entry is None or entry is Ellipsis:
             axis += 0 if entry is None else len(shape) - len(key) + key.count(None) + 1
@@ -183,13 +185,16 @@ def _runs(kinds: Array) -> list[tuple[int, int, int]]:
         same = (kinds[period:] == kinds[:-period]) & free[period:] & free[:-period]
         edges = np.diff(same, prepend=False, append=False).nonzero()[0].reshape(-1, 2)
         for start, stop in edges[edges[:, 1] - edges[:, 0] >= (FEWEST_STEPS - 1) * period].tolist():
-            yield start, stop + period
+            run = kinds[start : stop + period]
+            divisors = (d for d in periods if d < period and period % d == 0)
+            if not any(np.array_equal(run[d:], run[:-d]) for d in divisors):
+                yield start, stop + period
 
     def saving(period: int) -> int:  # a body is compiled, and so are its irregular ends
         return sum(stop - start - 3 * period for start, stop in stretches(period))
 
-    free, runs = np.ones(len(kinds), bool), []
-    for period in sorted(_periods(kinds), key=saving, reverse=True):
+    free, periods, runs = np.ones(len(kinds), bool), _periods(kinds), []
+    for period in sorted(periods, key=saving, reverse=True):
         for start, stop in list(stretches(period)):
             if free[start:stop].all():
                 free[start:stop] = False
