@@ -101,6 +101,28 @@ def test_threads_share_the_kernels_of_a_loop(kernels):
     assert any(kernel.runs > 1 for kernel in kernels[0])
 
 
+class Noisy(nn.Module):
+    def __init__(self):
+        self.cell, self.norm = nn.Linear(3, 3, seed=0), nn.BatchNorm(3)
+        self.dropout = nn.Dropout(0.2)
+
+    def forward(self, x):
+        h = x[:, 0]
+        for t in range(x.shape[1]):
+            h = self.dropout(self.norm(self.cell(h) + x[:, t]).tanh())
+        return h
+
+
+def test_state_that_changes_at_each_step_of_a_loop(kernels):
+    X, results = np.random.default_rng(0).normal(size=(8, 14, 3)), []
+    for backend in ("native", "eager"):
+        model = Noisy()
+        history = tg.fit(model, X, X[:, 0], loss=nn.mse, epochs=3, seed=0, backend=backend)
+        results.append([*history.loss, *model.predict(X).ravel()])
+    np.testing.assert_allclose(*results)
+    assert any(kernel.runs > 1 for kernel in kernels[0])
+
+
 def test_a_bad_index_in_the_middle_of_a_loop_is_reported(kernels):
     table = tg.Value(np.arange(5.0), requires_grad=False)
 

@@ -31,6 +31,7 @@ from .loops import Loops
 from .lower import COLUMN, GIVEN, LEAF, ROWS, Column, lower
 from .memory import Address, transpose
 from .schedule import schedule, with_loops
+from .tracing import collector_paused
 from .windows import Window
 
 # Places in the table. Then come the columns, the outputs and the leaves. `epochs.ll` reads 5 to 7.
@@ -76,6 +77,7 @@ if hasattr(os, "register_at_fork"):  # a child could never get a lock that anoth
     )
 
 
+@collector_paused()
 def compiled(
     program: Program,
     columns: Sequence[Column],

@@ -145,6 +145,8 @@ class _Walk:
                 fixed.get(own[slots][1]) if slots in own else outside[slots][0] for slots in each
             ]
             still = all(len({*slots}) == 1 for slots in each if slots not in own)
+            op = steps[column[0]].op
+            still &= op is not None and op.family != "opaque"  # each call may answer differently
             if still and all(known) and place not in carried and not self._moves(column):
                 fixed[place] = self._operation(column[0], list(filter(None, known)))
 

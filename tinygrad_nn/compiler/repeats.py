@@ -93,16 +93,21 @@ class Repeats:
         ]
         for slot in program.leaves:  # collecting a weight for each step would cost a copy of it
             forms[slot] = -1 - slot
+        empty = {slot for slot, step in enumerate(steps) if 0 in step.shape}
         kinds: list[int] = []
         sources: list[int] = []
         origins: list[int] = []
         ends = [(0, 0)]
         for slot in self._slots.tolist():
-            op, inputs, params, shape, *_ = steps[slot]
+            op, inputs, params, *_ = steps[slot]
             rest: Any = repr(params) if params and op is not SLICE else None
             if op is SLICE:
                 rest = _slice_form(params["key"], steps[inputs[0]].shape, origins)
-            kind = op, slot if 0 in shape else rest, forms[slot], *[forms[i] for i in inputs]
+            elif op is not None and op.family == "opaque":  # unequal arrays can print alike
+                rest = tuple((name, id(given)) for name, given in params.items())
+            if empty and not empty.isdisjoint((slot, *inputs)):
+                rest = slot
+            kind = op, rest, forms[slot], *[forms[i] for i in inputs]
             kinds.append(known.setdefault(kind, len(known)))
             sources += inputs
             ends.append((len(sources), len(origins)))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import gc
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +118,18 @@ class StepTracer(Tracer):
         return program
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Graphs hold no cycles, yet the collector would search a growing one again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def rehearse(step: Callable[[], Any]) -> tuple[Any, Snapshot]:
     """Run a step as it is. Gives its result, and a snapshot that takes it back."""
     before = Snapshot()
@@ -127,6 +141,7 @@ def rehearse(step: Callable[[], Any]) -> tuple[Any, Snapshot]:
         raise
 
 
+@collector_paused()
 def trace(
     tracer: StepTracer, step: Callable[[], list[Any]], expected: list[Any], before: Snapshot
 ) -> str | None:
