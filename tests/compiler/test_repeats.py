@@ -6,7 +6,8 @@ from compiled import assert_native_equals_eager
 
 import tinygrad_nn as tg
 from tinygrad_nn import nn
-from tinygrad_nn.compiler import assemble, repeats, tracing
+from tinygrad_nn.compiler import arrange, assemble, repeats, tracing
+from tinygrad_nn.train import native
 
 
 @pytest.fixture
@@ -95,9 +96,10 @@ def test_the_code_does_not_grow_with_the_steps(layer, kernels):
     assert len(kernels[-1]) == len(kernels[0])
 
 
-def test_threads_share_the_kernels_of_a_loop(kernels):
-    native, eager = (losses(nn.RNN, 16, backend, 64, 128) for backend in ("native", "eager"))
-    np.testing.assert_allclose(native, eager)
+def test_threads_share_the_kernels_of_a_loop(monkeypatch, kernels):
+    monkeypatch.setattr(arrange, "HANDOVER", -1e9)  # so that even small kernels are shared
+    monkeypatch.setattr(native, "_WORTH_THREADS", 0)
+    np.testing.assert_allclose(*(losses(nn.RNN, 16, way, 24, 40) for way in ("native", "eager")))
     assert any(kernel.runs > 1 for kernel in kernels[0])
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..compiler.repeats import repeats_in
 from ..engine.backward import ancestors
 from ..engine.program import Instruction, Program
 from ..engine.value import Value
@@ -25,9 +26,9 @@ _TOO_SHORT = "the job is too short to repay compilation"
 
 
 class _Seconds:
-    """The costs of a step that has these results."""
+    """The costs of a step that has these results, of which `distinct` are no loop's repeats."""
 
-    def __init__(self, results: Sequence[Instruction | Value]) -> None:
+    def __init__(self, results: Sequence[Instruction | Value], distinct: int = 0) -> None:
         sizes = [
             math.prod(result.shape) * (_GATHERING if result.op.family == "gather" else 1)
             for result in results
@@ -38,7 +39,9 @@ class _Seconds:
         interpreting = 35e-6 + 1.5e-6 * arrays + 0.55e-6 * scalars
         self.step = interpreting + 0.65e-9 * sum(sizes)  # that machine code would save
         self.tracing = 2 * self.step + 12 * interpreting
-        self.compiling = 1e-3 * min(arrays, _LONG) + 0.25e-3 * arrays + 0.1e-3 * scalars
+        repeated = max(0, len(sizes) - max(distinct, _LONG))
+        share = 1 - repeated / max(len(sizes), 1)
+        self.compiling = share * (1.25e-3 * arrays + 0.1e-3 * scalars) + 1e-5 * repeated
 
 
 class Payoff:
@@ -73,7 +76,7 @@ class Payoff:
     def objection(self, program: Program, done: int) -> str | None:
         """Why not to compile `program`, which was traced after `done` steps."""
         is_first = not self._structures
-        cost = _Seconds(program.instructions)
+        cost = _Seconds(program.instructions, len(repeats_in(program).compiled))
         self._spent += cost.tracing
         if (structure := hash(program.structure())) not in self._structures:
             self._structures.add(structure)
