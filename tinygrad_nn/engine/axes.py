@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,15 @@ class Signature(NamedTuple):
 
 def signature(op: Op, shapes: Sequence[Shape], params: Mapping[str, Any]) -> Signature | None:
     """The signature of `op` on inputs of these shapes; None for an opaque operation."""
-    return None if op.family == "opaque" else _FAMILIES[op.family](op, *shapes, **params)
+    if op.family == "opaque":
+        return None
+    return _FAMILIES[op.family](op, *shapes, **params) if params else _plain(op, *shapes)
+
+
+@lru_cache(maxsize=1024)  # a long loop asks for the same few again and again
+def _plain(op: Op, *shapes: Shape) -> Signature:
+    found: Signature = _FAMILIES[op.family](op, *shapes)
+    return found
 
 
 def view_index(op: Op, shape: Shape, params: Mapping[str, Any]) -> Index:
