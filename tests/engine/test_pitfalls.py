@@ -523,3 +523,18 @@ def test_a_column_that_is_left_out_sends_no_nan_back_to_its_weights(run):
     found = run(tg.grad(lambda w: (x @ w.tanh()).sin()[:, 0].sum()))(w)
     column = np.cos(x @ np.tanh(w[:, 0])) * x[0] * (1 - np.tanh(w[:, 0]) ** 2)
     np.testing.assert_allclose(np.asarray(found), np.stack([column, [0, 0]], 1))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, tg.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "steps", [range(30), range(-1, -25, -1), range(0, 30, 2), [*range(15)] * 2]
+)
+@pytest.mark.parametrize(
+    "key", [lambda t: t, lambda t: np.s_[:, t, :], lambda t: np.s_[..., t], lambda t: np.s_[t, 1:]]
+)
+def test_the_steps_of_a_sequence_send_back_their_shares_together(key, steps, run):
+    x, expected = np.zeros((30, 30, 30)), np.zeros((30, 30, 30))
+    for weight, t in enumerate(steps):
+        expected[key(t)] += weight
+    gradient = tg.grad(lambda x: sum(weight * x[key(t)].sum() for weight, t in enumerate(steps)))
+    assert_array_equal(np.asarray(run(gradient)(x)), expected)
