@@ -19,7 +19,8 @@ _FEWEST_STEPS = 80  # for which a trace, at the price of a dozen small steps, is
 _MANY_ELEMENTS = 1 << 22  # in a batch whose arithmetic dwarfs that price
 _STAKE = 0.1  # of an eager run's time, that may go on a step that keeps changing
 _LONG = 1000  # operations; those beyond are mostly a loop's, whose kernels are compiled once
-_GATHERING = 18  # plain elements, for one that NumPy gathers and later scatters back
+_GATHERING = 5  # plain elements, for one that NumPy gathers and later scatters back
+_CACHED = 1 << 15  # elements; a larger result costs more for each
 _PASSES = 3  # a step's operations, for each in its forward pass
 
 _TOO_SHORT = "the job is too short to repay compilation"
@@ -37,11 +38,12 @@ class _Seconds:
         scalars = sizes.count(1)
         arrays = len(sizes) - scalars
         interpreting = 35e-6 + 1.5e-6 * arrays + 0.55e-6 * scalars
-        self.step = interpreting + 0.65e-9 * sum(sizes)  # that machine code would save
+        arithmetic = sum(size * (1e-9 if size > _CACHED else 0.4e-9) for size in sizes)
+        self.step = interpreting + arithmetic  # that machine code would save
         self.tracing = 2 * self.step + 12 * interpreting
-        repeated = max(0, len(sizes) - max(distinct, _LONG))
+        repeated = max(0, len(sizes) - (distinct or _LONG))
         share = 1 - repeated / max(len(sizes), 1)
-        self.compiling = share * (1.25e-3 * arrays + 0.1e-3 * scalars) + 1e-5 * repeated
+        self.compiling = share * (1e-3 * arrays + 0.1e-3 * scalars) + 1e-5 * repeated
 
 
 class Payoff:
