@@ -13,7 +13,7 @@ from .graph import Expression
 from .layout import Layout, lanes_for, long_axes, padded_layout
 from .llvm import Target
 from .lower import LEAF
-from .tiling import HANDOVER, MOVING, SURELY_SHARED, Tiling, array_axis, best_tiling
+from .tiling import MOVING, SURELY_SHARED, WORTH_SHARING, Tiling, array_axis, best_tiling
 
 _ROUNDS = 3
 # An array with more users, as in a recurrence, gets few tries a round: all would take n² time.
@@ -77,18 +77,9 @@ class Arrangement:
 
         They are the large ones, and any that read their weights, which then stay in one cache.
         """
-        large = set()
-        travels: dict[Expression, bool] = {}  # some kernel cannot keep to one block of this weight
-        for kernel in self._loops:
-            moved = sum(a.size * a.dtype.itemsize for a in {*self._arrays[kernel]} if a.inputs)
-            for weight in self._weights & {*self._arrays[kernel]}:
-                if weight not in travels:
-                    travels[weight] = any(
-                        self._weight_axis(k)[0] is None for k in self._users[weight]
-                    )
-                moved += travels[weight] * weight.size * weight.dtype.itemsize
-            if self.tiling(kernel).cycles > HANDOVER + MOVING * moved:
-                large.add(kernel)
+        if sum(self.tiling(kernel).cycles for kernel in self._loops) < SURELY_SHARED:
+            return {}
+        large = {kernel for kernel in self._loops if self.tiling(kernel).cycles > WORTH_SHARING}
         weights = {self.home(a.node) for k in large for a in k.accesses if a.writes} & self._weights
         chosen = (k for k in self._loops if k in large or weights & {*self._arrays[k]})
         return {kernel: self._weight_axis(kernel)[0] for kernel in chosen}

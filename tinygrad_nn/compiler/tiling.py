@@ -15,9 +15,9 @@ from .layout import Layout, full_width, lanes_for
 from .llvm import Target
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
-# Cycles to hand a kernel to another core, and to move each byte of its operands there.
-HANDOVER, MOVING = 10_000, 0.3
-SURELY_SHARED = 150_000  # cycles
+MOVING = 0.3  # cycles to move a byte to another core
+# Cycles of a kernel that threads may divide, if timing shows a gain; and of work where it should.
+WORTH_SHARING, SURELY_SHARED = 20_000, 150_000
 
 
 class Tiling(NamedTuple):
