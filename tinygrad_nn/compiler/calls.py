@@ -109,6 +109,8 @@ class _Source:
         read, holder, key, expected, _ = guard
         if read is guards.length:
             return f"len({self(holder)}) == {expected}"
+        if read is guards.keys and not expected:
+            return f"not {self(holder)}"
         if read is guards.has_key:
             return f"{self(key)} not in {self(holder)}"
         if read is guards.array_bytes:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.arrays import Array, real_array
+from ..engine.arrays import FLOAT64, Array, real_array
 from ..engine.random import numpy_generator
 from ..engine.value import Value, as_value
 from .activations import Activation, activate, check_activation
@@ -109,7 +109,7 @@ class MLP(Module):
     ) -> None:
         if np.ndim(sizes) != 1 or len(sizes) < 2:
             raise ValueError(f"sizes lists the widths from input to output, not {sizes!r}")
-        self.layers: list[Linear] = []  # first, where `predict` soonest finds the float type
+        self.layers: list[Linear] = []
         self.sizes = [check_size(size, "a layer's size") for size in sizes]
         depth = len(sizes) - 2
         hidden = list(activation) if isinstance(activation, list | tuple) else [activation] * depth
@@ -132,6 +132,10 @@ class MLP(Module):
             bias.assign(rng.uniform(-1, 1, bias.shape) * math.sqrt(3 / self.sizes[0]))
         for path, parameter in self.named_parameters():
             parameter.label = path
+
+    def _float_type(self, default: np.dtype[Any] = FLOAT64) -> np.dtype[Any]:
+        weight = getattr(self.layers[0], "weight", None)  # which saves `predict` a search
+        return weight.dtype if weight.__class__ is Value else super()._float_type(default)
 
     def forward(self, x: Any) -> Value:
         for i, layer in enumerate(self.layers):
