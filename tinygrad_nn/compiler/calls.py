@@ -123,7 +123,7 @@ class _Source:
         if read is getattr and key.isidentifier() and key.isascii() and not keyword.iskeyword(key):
             return f"{self(holder)}.{key}"
         if read is getitem:
-            return f"{self(holder)}[{self(key)}]"
+            return f"{self(holder)}[{key if type(key) is int else self(key)}]"
         return f"{self(read)}({self(holder)}, {self(key)})"
 
     def store(self, variable: Guard, like: Any, output: str) -> str:

@@ -15,7 +15,7 @@ Activation = str | Function | Sequence[str | Function]
 
 _ELEMENTWISE = ("sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu", "elu", "softplus", "sin")
 NAMED: dict[str, Function] = {
-    "linear": Value.copy,
+    "linear": lambda x: x.copy() if x.op or x._tracked else x,  # in a graph, a node for its label
     **{
         name: getattr(Value, name)
         for name in (*_ELEMENTWISE, "step", "sign", "softmax", "log_softmax")

@@ -17,7 +17,7 @@ from ..storage import expose, peek
 from .operators import Operators
 
 # NumPy takes longer to convert a Python number than to add a small array. float32 widens nothing.
-_ONE, _FORTY = np.array(1, np.float32), np.array(40, np.float32)
+_ZERO, _ONE, _FORTY = (np.array(number, np.float32) for number in (0, 1, 40))
 
 
 def _sigmoid(x: Any) -> Any:
@@ -83,7 +83,10 @@ TANH = unary("tanh", np.tanh, lambda g, out, x: g * (1 - out**2))
 SIGMOID = unary("sigmoid", _sigmoid, lambda g, out, x: g * out * (1.0 - out))
 SOFTPLUS = unary("softplus", _softplus, lambda g, out, x: g * SIGMOID(x))
 RELU = unary(
-    "relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: np.where(out > 0, g, 0), piecewise=True
+    "relu",
+    lambda x: np.maximum(x, _ZERO),
+    lambda g, out, x: np.where(out > 0, g, 0),
+    piecewise=True,
 )
 SIGN = unary("sign", np.sign, None)
 STEP = unary("step", _step, None)
