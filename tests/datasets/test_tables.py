@@ -308,3 +308,52 @@ def test_past_a_limit_nothing_is_read(tmp_path, monkeypatch, read):
             read_table(tmp_path / name)
     with pytest.raises(ValueError, match=r"over the limit .* such as town"):
         read("town,y\n" + "".join(f"t{n % 999},{n % 2}\n" for n in range(101_000)))
+
+
+def with_first_column(folder, name, cells):
+    rows = [[cell, i % 4, i % 2] for i, cell in enumerate(cells)]
+    (path := folder / "table.csv").write_text(joined([[name, "sleep", "pass"], *rows]), "utf-8")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("hours", 1), ("Hours_Studied", 1), ("Year", 2000), ("age", 18), ("x", 0)]
+)
+def test_a_measure_that_goes_up_by_one_is_a_feature(tmp_path, name, first):
+    table = read_table(with_first_column(tmp_path, name, range(first, first + 12)))
+    assert_array_equal(table.X[:, 0], range(first, first + 12))
+
+
+@pytest.mark.parametrize("name", ["Sample", "X", "page", "day_id"])
+def test_any_other_count_of_the_rows_is_left_out(tmp_path, name):
+    assert read_table(with_first_column(tmp_path, name, range(1, 13))).features == ["sleep"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1.5k", "2k", "800", "3k"], None),
+        (["5%", "7%", "6", "9%"], None),
+        (["1.5k", "2k", "0", "3k"], [1.5, 2, 0, 3]),
+        (["5%", "7%", "0.06", "200%"], [0.05, 0.07, 0.06, 2]),
+        (["5 kg", "7 kg", "6", "9 kg"], [5, 7, 6, 9]),
+    ],
+)
+def test_a_column_is_read_on_one_scale_or_refused(tmp_path, cells, numbers):
+    path = with_first_column(tmp_path, "amount", cells)
+    if numbers is None:
+        with pytest.raises(ValueError, match=r"line 4, amount: .* one scale"):
+            read_table(path)
+    else:
+        assert_allclose(read_table(path).X[:, 0], numbers)
+
+
+def test_arguments_in_the_style_of_pandas_work_or_are_named(tmp_path):
+    path = with_first_column(tmp_path, "colour", ["red", "blue"] * 4)
+    assert read_table(path, ignore=None).X.shape == (8, 3)
+    with pytest.raises(TypeError, match="header is True, False"):
+        read_table(path, header=0)
+    with pytest.raises(ValueError, match="separator is one character"):
+        read_table(path, separator=r"\s+")
+    with pytest.raises(TypeError, match="expected one column"):
+        read_table(path, ["sleep", "pass"])

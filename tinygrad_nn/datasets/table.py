@@ -24,9 +24,16 @@ Named = str | int  # a column: its name, its number from 1 as text, or its index
 MOST_CATEGORIES = 1000
 GAP, UNKNOWN = -1, -2  # in place of a category's index
 _UNLABELLED = "left out, with no target"
+_MULTIPLES = {"k", "m", "b", "mn", "bn", "千", "万", "亿", "万元", "亿元"}
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?")
 _NAME_OF_AN_ID = re.compile(
     r"(?i:(.*[ _.])?id|no\.?|nr\.?|#|idx|index|rownames|unnamed: 0)|.*[a-z]I[dD]|.*[编序学]号"
+)
+
+# These often go up by one a row. A capital X is R's name for the rows' numbers.
+_NAME_OF_A_MEASURE = re.compile(
+    r"(?i:(?<![a-z])(age|year|month|week|day|hour|minute|second|time)s?(?![a-z]))"
+    r"|^[xt]\d?$|年份|年龄|月份|小时|时间"
 )
 
 
@@ -89,9 +96,9 @@ def filled(X: Array, gaps: Array, rows: Array | slice) -> Array:
 def read_table(
     path: PathLike,
     target: Named | None = None,
-    ignore: Named | Sequence[Named] = (),
+    ignore: Named | Sequence[Named] | None = (),
     *,
-    keep: Named | Sequence[Named] = (),
+    keep: Named | Sequence[Named] | None = (),
     header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -102,6 +109,12 @@ def read_table(
     Text becomes one-hot, and gaps take their feature's mean. A column that only numbers or names
     the rows is left out, unless it is in `keep`. Print the table to see what was understood.
     """
+    if header is not None and not isinstance(header, bool | np.bool_):  # pandas' 0 means True
+        raise TypeError(f"header is True, False, or None to detect it, not {header!r}")
+    if separator is not None and len(separator) > 1:
+        raise ValueError(
+            f'separator is one character, or " " for runs of spaces, not {separator!r}'
+        )
     with blaming(path):
         cells = read_sheet(path, header, separator=separator, encoding=encoding, sheet=sheet)
         table = from_sheet(cells, target, ignore, keep)
@@ -149,6 +162,7 @@ class Cells:
                 units.setdefault(unit, []).append(code)
         # "5 kg" is a number beside "6 kg", but "5more" beside "4", or "1st" beside "2nd", is not.
         marked = [code for codes in units.values() for code in codes]
+        self._unit, self._marked = next(iter(units), ""), marked
         if len(units) > 1 or 2 * len(marked) <= np.isfinite(self.values).sum():
             self.words += marked
             self.values[marked] = math.nan
@@ -172,7 +186,18 @@ class Cells:
         if wrong := [*self.words, *np.flatnonzero(np.isinf(self.values))]:
             cause = f"{self.texts[wrong[0]]!r} is no finite number; correct it, or empty the cell"
             raise self.error(wrong[0], cause)
+        self._check_scale()
         return self.values.take(self.codes)
+
+    def _check_scale(self) -> None:
+        """A bare 6 beside "5 kg" is 6 kg, but beside "1.5k" or "5%" its scale is in doubt."""
+        if self._unit.lstrip("$€£¥") in _MULTIPLES:
+            scaled, least = self._marked, 0
+        else:
+            scaled, least = [code for code, text in enumerate(self.texts) if "%" in text], 1
+        if scaled and len(bare := np.setdiff1d(np.flatnonzero(abs(self.values) > least), scaled)):
+            cause = f"{self.texts[bare[0]]!r} stands beside {self.texts[scaled[0]]!r}"
+            raise self.error(bare[0], f"{cause}; write the whole column on one scale")
 
     def categories(self) -> list[str]:
         """Each different value in its commonest spelling."""
@@ -206,12 +231,16 @@ class Cells:
         if self.place == 0 and not name and rows >= 10:  # counted with omissions, or serial numbers
             counted = len(numbers) == rows and span <= 2 * rows
             return bool(counted or (rows >= 50 and np.median(numbers) >= 100_000))
+        if _NAME_OF_A_MEASURE.search(name):
+            return False
         in_order = (np.diff(self.values[self.codes]) == 1).all()
         return bool(rows == span == len(numbers) > 4 and (in_order or self.place == 0))
 
 
 def find(sheet: Sheet, column: Named) -> int:
     names = sheet.titles
+    if not isinstance(column, str | int | np.integer):
+        raise TypeError(f"expected one column, by its name or its index, not {column!r}")
     if not isinstance(column, str):
         if -sheet.width <= column < sheet.width:
             return column % sheet.width
@@ -225,7 +254,9 @@ def find(sheet: Sheet, column: Named) -> int:
     raise ValueError(f"it has no column {column!r}; its columns are {listed}")
 
 
-def _find_all(sheet: Sheet, columns: Named | Sequence[Named]) -> set[int]:
+def _find_all(sheet: Sheet, columns: Named | Sequence[Named] | None) -> set[int]:
+    if columns is None:
+        return set()
     if isinstance(columns, str) and columns not in sheet.titles:
         return {find(sheet, name.strip()) for name in columns.split(",")}
     if isinstance(columns, str | int | np.integer):
@@ -236,8 +267,8 @@ def _find_all(sheet: Sheet, columns: Named | Sequence[Named]) -> set[int]:
 def from_sheet(
     sheet: Sheet,
     target: Named | None = None,
-    ignore: Named | Sequence[Named] = (),
-    keep: Named | Sequence[Named] = (),
+    ignore: Named | Sequence[Named] | None = (),
+    keep: Named | Sequence[Named] | None = (),
 ) -> Table:
     ignored, kept = _find_all(sheet, ignore), _find_all(sheet, keep)
     used = [place for place in range(sheet.width) if not sheet.is_blank(place)]
