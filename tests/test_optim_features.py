@@ -186,3 +186,19 @@ def test_fit_with_lbfgs_gives_least_squares_and_resumes(tmp_path):
     for model, optimizer in zip(models, optimizers, strict=True):
         tg.fit(model, X, y, optimizer=optimizer, epochs=2)
     assert_equal(*(model.state_dict() for model in models))
+
+
+def test_groups_with_rates_of_their_own_do_not_follow_an_unused_default():
+    first, second = nn.Linear(2, 2, seed=0), nn.Linear(2, 1, seed=0)
+    groups = [{"params": first.parameters(), "lr": 0.1}, {"params": second.parameters(), "lr": 0.2}]
+    optimizer = optim.SGD(groups)
+    assert optimizer.lr == 0.1
+    optimizer.lr = 0.05
+    assert_allclose([group["lr"] for group in optimizer.param_groups], [0.05, 0.1])
+    assert optim.SGD(groups, lr=1).lr == 1
+
+
+def test_clipping_names_what_is_no_parameter():
+    for params in nn.Linear(2, 1), [np.ones(2)], [{"params": []}]:
+        with pytest.raises(TypeError, match="a list of Values"):
+            optim.clip_grad_norm(params, 1)

@@ -41,6 +41,7 @@ class Optimizer:
         entries: list[Any] = list(params)
         self.params: list[Value] = []
         if entries and all(isinstance(entry, dict) for entry in entries):
+            self.lr = self._leading_rate(lr, entries)
             for group in entries:
                 self.add_param_group(group)
         else:
@@ -48,6 +49,15 @@ class Optimizer:
         if not self.params:
             raise ValueError("the optimizer was given no parameters")
         self._state: list[dict[str, Value]] = [{} for _ in self.params]
+
+    def _leading_rate(self, lr: Rate, groups: list[Group]) -> Any:
+        """Groups follow `lr` in proportion, so it must not be a default that none of them uses."""
+        argument = inspect.signature(type(self)).parameters.get("lr")
+        rates = [group.get("lr") for group in groups]
+        is_default = argument is not None and lr is argument.default
+        if is_default and not any(rate is None or callable(rate) for rate in rates):
+            return next((rate for rate in rates if rate), lr)
+        return lr
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         counts = {"_steps": constant(np.int64(0)), "_fitted_steps": 0}  # older pickles have none
@@ -271,7 +281,12 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Any:
     if not max_norm >= 0:
         raise ValueError(f"max_norm must be at least 0, not {max_norm}")
     read = as_value if thread.context.tracing else peek
-    found = {p: get_gradient(p) for p in ([params] if isinstance(params, Value) else params)}
+    listed = (
+        list(params) if isinstance(params, Iterable) and not isinstance(params, Value) else [params]
+    )
+    if strays := [type(p).__name__ for p in listed if not isinstance(p, Value)]:
+        raise TypeError(f"params is a list of Values, such as model.parameters(), not {strays[0]}")
+    found = {p: get_gradient(p) for p in listed}
     gradients = {p: read(gradient) for p, gradient in found.items() if gradient is not None}
     with using(recording=False):
         # In float64, where the square of a large float32 does not overflow.
