@@ -137,3 +137,38 @@ def test_chinese_classes_are_drawn_in_a_font_that_has_them(require, tmp_path):
         warnings.simplefilter("error")
         ax.figure.savefig(tmp_path / "melons.png")
     assert "好瓜" in [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("height", "minima"),
+    [
+        (lambda a, b: (1 - a) ** 2 + 100 * (b - a * a) ** 2, [(1, 1)]),  # Rosenbrock's
+        (lambda a, b: 100 * (b - 0.3 * a) ** 2 + 0.1 * a, []),  # it runs off the picture
+        (lambda a, b: abs(a - 0.5) + abs(b - 1), [(0.5, 1)]),
+    ],
+)
+def test_a_narrow_valley_is_not_a_row_of_minima(height, minima):
+    a, b = Value(1.0), Value(2.0)
+    ax = tg.plot.surface(lambda: height(a, b), [a, b], ax=axes())
+    np.testing.assert_allclose(curve(ax, "local minimum"), np.reshape(minima, (-1, 2)), atol=1e-3)
+
+
+def test_a_surface_names_what_it_cannot_draw():
+    w = Value([1.0, 2.0])
+    with pytest.raises(TypeError, match="function of no arguments"):
+        tg.plot.surface(w.sum(), w)
+    with pytest.raises(ValueError, match="limits is"):
+        tg.plot.surface(w.sum, w, limits=(-3, 3))
+    with pytest.raises(ValueError, match="all over the plane"):
+        tg.plot.surface(lambda: w.sum() * np.nan, w, resolution=3)
+
+
+def test_names_may_come_in_arrays_and_must_be_enough():
+    history = run(nn.MLP([2, 1], seed=0))
+    names = {"features": np.array(["long", "wide"]), "classes": np.array(["no", "yes"])}
+    tg.animate(history, **names)._panels["Boundary"](ax := axes())
+    assert ax.get_ylabel() == "wide"
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["no", "yes"]
+    for what in names:
+        with pytest.raises(ValueError, match=f"{what} needs 2 names"):
+            tg.animate(history, **{what: ["one"]}).html()

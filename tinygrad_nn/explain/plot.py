@@ -24,6 +24,7 @@ from ..train.anneal import Annealing, Parameters, named_parameters
 from ..train.history import History
 from ..train.perceptron import PerceptronHistory
 from ..train.snapshots import Snapshots
+from .pictures.minima import local_minima
 from .rehearsal import rehearse
 from .words import printable
 
@@ -198,6 +199,11 @@ def surface(
     the plane is that of the only two weights, or else the one that holds most of the paths.
     `limits` is `((left, right), (bottom, top))`.
     """
+    if isinstance(objective, Module) or not callable(objective):
+        raise TypeError(
+            "objective is a function of no arguments, such as lambda: nn.mse(model(X), y), not "
+            f"{type(objective).__name__}"
+        )
     named = named_parameters(params)
     ends = np.cumsum([leaf.size for leaf in named.values()])
     here = np.concatenate([np.ravel(peek(leaf)) for leaf in named.values()]).astype(np.float64)
@@ -211,16 +217,21 @@ def surface(
         seen = np.vstack([(here - origin) @ directions.T, *points.values()])
         margin = np.maximum(0.2 * np.ptp(seen, axis=0), 0.5 if paths else 3.0)
         limits = np.transpose([seen.min(axis=0) - margin, seen.max(axis=0) + margin])
+    if np.shape(limits) != (2, 2):
+        raise ValueError(f"limits is ((left, right), (bottom, top)), not {limits}")
     low, high = np.transpose(limits)
     across, up = np.linspace(low, high, check_size(resolution, "resolution")).T
 
     def height(*place: float) -> float:
         pieces = zip(named.values(), np.split(origin + place @ directions, ends[:-1]), strict=True)
         trial = {leaf: x.reshape(leaf.shape).astype(leaf.dtype)[()] for leaf, x in pieces}
-        return float(rehearse(objective, trial=trial).item())
+        return float(np.asarray(peek(rehearse(objective, trial=trial))).item())
 
     with using(evaluating=True), np.errstate(all="ignore"):
         heights = np.ma.masked_invalid([[height(a, b) for a in across] for b in up])
+        minima = local_minima(height, across, up, heights.filled(np.inf))
+    if not heights.count():
+        raise ValueError("the objective is NaN or infinite all over the plane")
     ax = _axes(ax)
     levels = np.unique(np.quantile(heights.compressed(), np.linspace(0, 1, 19) ** 1.5))
     if len(levels) > 1:  # by quantiles, which show a shallow valley beside a high wall
@@ -228,12 +239,8 @@ def surface(
             across, up, heights, levels, cmap="Greys", norm=_by_rank(levels), alpha=0.6
         )
         ax.figure.colorbar(shades, ax=ax, label="error", format="%.3g")
-    framed = np.pad(heights.filled(np.inf), 2, constant_values=-np.inf)  # an edge is no minimum
-    windows = np.lib.stride_tricks.sliding_window_view(framed, (5, 5))
-    rows, columns = np.nonzero((windows <= windows[..., 2:3, 2:3]).sum(axis=(2, 3)) == 1)
-    minima = across[columns], up[rows]
-    marks = ax.plot(*minima, "k*", ms=9, mec="white", mew=0.5, label="local minimum", zorder=3)
-    marks = marks if len(rows) else []
+    marks = ax.plot(*minima.T, "k*", ms=9, mec="white", mew=0.5, label="local minimum", zorder=3)
+    marks = marks if len(minima) else []
     for label, path in points.items():
         marks += ax.plot(*path.T, ".-", lw=1.2, ms=3, label=label)
         ax.plot(*path[-1], "o", color=marks[-1].get_color(), mec="black")
@@ -280,7 +287,7 @@ def _plane_of(
             np.linalg.svd(moves, full_matrices=False)[2][:2],
             ["direction 1", "direction 2"],
         )
-    chosen = [(entry,) if isinstance(entry, str) else tuple(entry) for entry in over]
+    chosen = [tuple(entry) if isinstance(entry, list | tuple) else (entry,) for entry in over]
     if len(set(chosen)) != 2 or any(name not in named for name, *_ in chosen):
         raise ValueError(f"over is two of (name, *index), with names from {list(named)}")
     directions = []

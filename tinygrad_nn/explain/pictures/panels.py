@@ -45,7 +45,8 @@ def panels(
         _at(frames, -1, lambda: frames.model.predict(frames.X[:1] + 0.5))
     except (ValueError, IndexError, TypeError):  # it reads its inputs as indices, or as one graph
         return found
-    features = features or frames.model.columns or ("x₁", "x₂")
+    features = _names(features, frames.X.shape[1], "features") or frames.model.columns
+    features = features or ("x₁", "x₂")
     if frames.X.shape[1] == 1 and frames.y.ndim <= 2:
         found["Fitted curve"] = partial(_curve, frames, features[0])
     elif (labels := _labels(frames.y)) is not None:
@@ -55,6 +56,16 @@ def panels(
     if _hidden(frames, -1, frames.X[:2]):
         found["What hidden units respond to"] = partial(_responses, frames)
     return found
+
+
+def _names(given: Any, count: int, what: str) -> list[str]:
+    """From any sequence, such as a data frame's columns or an array of labels."""
+    if given is None:
+        return []
+    names = [given] if isinstance(given, str) else [str(name) for name in given]
+    if 0 < len(names) < count:
+        raise ValueError(f"{what} needs {count} names, not {names}")
+    return names
 
 
 def _at(frames: Snapshots, number: int, function: Callable[[], Any]) -> Any:
@@ -191,7 +202,8 @@ def _boundary(frames: Snapshots, labels: Array, features: Any, names: Any, ax: A
     if outputs.shape[1] == 1 and len(classes) > 2:  # whole numbers, but not classes
         return _fitted_surface(frames, features, ax)
     threshold = plot.usual_threshold(outputs, classes)
-    plot.mark_classes(ax, frames.X, labels, max(outputs.shape[1], 2), features, names)
+    count = max(outputs.shape[1], 2)
+    plot.mark_classes(ax, frames.X, labels, count, features, _names(names, count, "classes"))
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     scores = partial(plot.class_scores, frames.model, grid, frames.X, classes, threshold)
     return lambda number: plot.shade_regions(ax, across, up, _at(frames, number, scores))
