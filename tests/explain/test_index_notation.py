@@ -204,3 +204,16 @@ def test_a_number_names_the_same_node_in_equations_and_pictures():
     name = re.search(r"(t\d+) = .* \+ 3", str(tg.derive(loss)))[1]
     texts = re.findall(r">([^<]+)</text>", tg.draw(loss).svg())
     assert texts[texts.index(name) + 2].endswith(" + 3")
+
+
+def test_a_divisor_cancels_in_the_slope_of_a_log_likelihood():
+    z = Value([0.3, -1.2], "z")
+    loss = z.sigmoid().labeled("p").log().sum()
+    assert "∂L/∂z_i = 1 − p_i" in lines(loss, "index")
+    check_printed(loss)
+
+
+@pytest.mark.parametrize("option", [{"updates": 0.1}, {"loss": "mse"}, {"sample": ([1, 0, 1], 1)}])
+def test_a_wrong_option_is_named(option):
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(option))} is"):
+        tg.derive(nn.MLP([2, 2, 1]), **option)

@@ -47,6 +47,9 @@ def lesson(
             "derive takes a Value, an nn.MLP or an nn.Perceptron; for any other model, pass a "
             f"loss, such as nn.mse(model(x), y), and not the {type(model).__name__} itself"
         )
+    width = len(model.weight) if kind is Perceptron else model.sizes[0]
+    if sample is not None and (len(sample) != 2 or np.shape(sample[0])[-1:] != (width,)):
+        raise ValueError(f"sample is one (x, y), where x has the model's {width} inputs")
     with using(recording=True, scope=None):
         if isinstance(model, Perceptron):
             inputs, target = sample or (np.ones(model.weight.shape), 1.0)

@@ -79,6 +79,10 @@ def derive(
     """
     if notation not in (None, "matrix", "index"):
         raise ValueError(f'notation is "matrix" or "index", not {notation!r}')
+    if not isinstance(updates, bool | str | None):
+        raise TypeError(f'updates is True, or a letter for the rate such as "α", not {updates!r}')
+    if not (loss is None or callable(loss)):
+        raise TypeError(f"loss is a function, such as nn.cross_entropy, not {loss!r}")
     shown = output
     if isinstance(output, Module):
         shown, letters, terms = lesson(output, None, loss or squared_error, widened=True)

@@ -288,6 +288,9 @@ class Algebra:
         (first, x), (second, y) = self.split(a), self.split(b)
         if x is self.one or y is self.one:
             return self.scale(first * second, y if x is self.one else x)
+        for quotient, other in ((x, y), (y, x)) if self.rearranges and not self.exact else ():
+            if quotient.op is DIVIDE and quotient.args[1] is other:  # as in the slope of log σ
+                return self.scale(first * second, quotient.args[0])
         if x.op is DIVIDE and x.args[0] is self.one:
             core = self.combine(DIVIDE, y, x.args[1])
         elif y.op is DIVIDE and y.args[0] is self.one:
