@@ -147,8 +147,7 @@ class Writer:
             if params.get("direct"):  # where the result also depends on it in other ways
                 return Piece(write.row(write.fence(ratio), write.gap, write.words("directly")))
             return Piece(ratio, Level.FRACTION)
-        links = [piece for text in texts for piece in (write.operator("·"), text)]
-        return Piece(write.row(*links[1:]), Level.PRODUCT)
+        return Piece(write.joined(write.operator("·"), texts), Level.PRODUCT)
 
     def _within(self, piece: Piece, level: Level) -> str:
         """The text of `piece`, signed, in brackets if it holds less tightly than `level`."""
@@ -250,8 +249,7 @@ class Writer:
 
     def _indexed(self, base: Piece, indices: list[str]) -> Piece:
         write = self.notation
-        listed = [piece for index in indices for piece in (write.sign(", "), index)]
-        key = write.fence(write.row(*listed[1:]), "[]")
+        key = write.fence(write.joined(write.sign(", "), indices), "[]")
         return Piece(write.row(self._within(base, Level.ATOM), key))
 
     def _scaled(

@@ -69,6 +69,9 @@ class Text:
     def row(self, *pieces: str) -> str:
         return "".join(pieces)
 
+    def joined(self, separator: str, pieces: Sequence[str]) -> str:
+        return self.row(*[x for piece in pieces for x in (separator, piece)][1:])
+
     def times(self, coefficient: str, factor: str, close: bool = False) -> str:
         """Side by side where that is clear: ½ Σ x, but 2 · 3."""
         shown = re.sub(r"<[^>]*>|\\frac|\{", "", factor)
@@ -100,8 +103,7 @@ class Text:
         return f"Σ[{over}] " if over else "Σ "
 
     def call(self, name: str, arguments: Sequence[str]) -> str:
-        listed = [piece for argument in arguments for piece in (self.sign(", "), argument)]
-        return self.row(self.name(name), self.fence(self.row(*listed[1:])))
+        return self.row(self.name(name), self.fence(self.joined(self.sign(", "), arguments)))
 
 
 _LATEX_SIGNS = {

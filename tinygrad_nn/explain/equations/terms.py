@@ -194,12 +194,19 @@ class Algebra:
         number, core = self.split(term)
         found = factors(core)
         for i, x in enumerate(found):
-            if number < 0 and x.op is ADD and NUMBER not in (x.args[0].op, x.args[1].op):
-                (first, a), (second, b) = map(self.split, x.args)
-                if second < 0 < first:
-                    found[i] = self.combine(ADD, self._times(-second, b), self._times(-first, a))
-                    return self._times(-number, reduce(self.multiply, found))
+            has_number = any(arg.op is NUMBER for arg in x.args)
+            if number < 0 and not has_number and (flipped := self._flipped(x)):
+                found[i] = flipped
+                return self._times(-number, reduce(self.multiply, found))
         return term
+
+    def _flipped(self, term: Term) -> Term | None:
+        """b − a, if the term is a − b."""
+        if term.op is ADD:
+            (first, a), (second, b) = map(self.split, term.args)
+            if second < 0 < first:
+                return self.combine(ADD, self._times(-second, b), self._times(-first, a))
+        return None
 
     def _simpler(self, op: Op, args: list[Term], floats: bool) -> Term | None:
         """A simpler form of an element-wise operation, if it has one."""
@@ -258,11 +265,8 @@ class Algebra:
         factor *= inner
         if core is self.one:
             return self.broadcast(self.number(factor), term.shape)
-        if factor < 0 and self.rearranges and core.op is ADD:
-            (first, a), (second, b) = map(self.split, core.args)
-            if second < 0 < first:  # −(a − b) is b − a
-                core = self.combine(ADD, self._times(-second, b), self._times(-first, a))
-                factor = -factor
+        if factor < 0 and self.rearranges and (flipped := self._flipped(core)):
+            factor, core = -factor, flipped
         return self.broadcast(self._times(factor, core), term.shape)
 
     def _times(self, factor: float, core: Term) -> Term:
