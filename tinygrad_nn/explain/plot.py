@@ -243,7 +243,7 @@ def surface(
     marks = marks if len(minima) else []
     for label, path in points.items():
         marks += ax.plot(*path.T, ".-", lw=1.2, ms=3, label=label)
-        ax.plot(*path[-1], "o", color=marks[-1].get_color(), mec="black")
+        ax.plot(*path[-1], "o", ms=10, color=marks[-1].get_color(), mec="black")
     as_typed(ax.set_xlabel(titles[0]), ax.set_ylabel(titles[1]))
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     if marks:
