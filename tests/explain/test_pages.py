@@ -123,6 +123,7 @@ def test_the_report(browser, pages, width):
     assert 11 * 4 / 3 * browser.run(scale) > 10
 
     browser.click("nav a[href='#walkthrough']")
+    browser.wait_for("document.activeElement.matches('#walkthrough iframe')")  # by a timer
     browser.press_right()
     browser.enter("#walkthrough iframe")
     browser.wait_for("document.querySelector('#status').textContent.startsWith('Forward 1/')")
