@@ -17,7 +17,7 @@ from .checking.comparison import Row, missing_row, worst_element
 from .checking.replay import largest
 from .checking.tolerance import Tolerance, required, rounding_hint
 from .programs.isolation import outside_effects, silence
-from .programs.points import longest_axis, shaken, shrunk, with_other_arguments
+from .programs.points import longest_axis, others, shaken, shrunk
 from .programs.program import OutOfTime, Point, Program, Version, is_same
 from .programs.report import ProgramReport, fixes_in
 from .programs.search import Lead, Search
@@ -140,7 +140,7 @@ class _Check:
         return ProgramReport(rows, self._notes, source, fixes, self._first.loss)
 
     def _truth(self, point: Point) -> Truth:
-        share = 0 if self._writes else self._seconds / 8
+        share = 0 if self._writes else self._seconds / (8 if point is self._program.given else 30)
         until = min(time.monotonic() + share, self._end)
         return Truth(self._program, point, self._tolerance, until)
 
@@ -189,14 +189,14 @@ class _Check:
         """Zeros and ones hide slips: a penalty on a bias, or a factor of gamma left out."""
         arrays, notes = truth.point.arrays, self._notes
         can_hide = any(np.isin(a, (0, 1)).all() or not np.ptp(a) for a in arrays if a.size)
-        others = self._truths(shaken(truth.point, 0.1)) if can_hide and not self._writes else []
-        if all(map(self._is_right, others)):
+        moved = self._truths(shaken(truth.point, 0.1)) if can_hide and not self._writes else []
+        if all(map(self._is_right, moved)):
             return truth, None
         self._notes = []  # the search's own would puzzle under a table that passes
-        mended = self._search(others[0])
+        mended = self._search(moved[0])
         note = "It is right for the given numbers, some of which are all alike, but not for others."
         self._notes = [*notes, note + " The table is for those others." * bool(mended)]
-        return others[0] if mended else truth, mended
+        return moved[0] if mended else truth, mended
 
     def _has_source(self, truth: Truth) -> bool:
         """Whether the text on disk, compiled again, does what the function does."""
@@ -231,24 +231,22 @@ class _Check:
             for small in self._truths(shrunk(program, point)):
                 if self._wrong(small) == self._wrong(truth):  # so no size is taken as fixed
                     return small
-        return next((other for other in self._truths(point) if not self._is_right(other)), truth)
+        # Some numbers hide a slip, as when every margin of a hinge loss is violated.
+        bases = [*self._truths(point, shaken(point, 0.1, scale=-1)), truth]
+        return max(bases, key=lambda basis: len(self._wrong(basis)))
 
     def _confirmer(self, point: Point) -> Callable[[Version], int | None]:
         @functools.cache
-        def others() -> tuple[list[Truth], list[Truth]]:
-            sure, optional = with_other_arguments(self._program, point)
-            opposite = point.at([np.asarray(-array) for array in point.arrays])
-            needed = self._truths(shaken(opposite, 0.5, seed=1), shaken(point, 2.0, seed=2), *sure)
-            return needed, self._truths(*optional)
+        def truths() -> list[list[Truth]]:
+            return [self._truths(*points) for points in others(self._program, point)]
 
         def confirm(version: Version) -> int | None:
-            needed, optional = others()
             is_right = functools.partial(self._is_right, version=version)
-            if not (needed and all(map(is_right, needed))):
-                return None
             if not (is_right(self._given) or any(map(is_right, self._nearby))):
                 return None
-            return sum(not is_right(truth) for truth in optional)
+            needed, optional = truths()
+            is_sure = needed and all(map(is_right, needed))
+            return sum(not is_right(truth) for truth in optional) if is_sure else None
 
         return confirm
 

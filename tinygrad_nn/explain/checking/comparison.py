@@ -210,7 +210,8 @@ class Comparison(Mapping[str, Row]):
         headings, *table = self._table()
 
         def line(cells: list[str], tag: str, style: str) -> str:
-            aligned = ["left"] * 3 + ["right"] * (len(cells) - 4) + ["left"]
+            cells = [cells[0], cells[-1], *cells[1:-1]]  # a narrow page must show the verdict
+            aligned = ["left"] * 4 + ["right"] * (len(cells) - 4)
             inner = "".join(
                 f'<{tag} style="padding:.25em .6em;white-space:pre;text-align:{side}">'
                 f"{escaped(cell)}</{tag}>"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .edits import Edit, Editor, factors_of, is_literal, is_operation, quoted
-from .scope import CLOSE, OPEN, is_numeric
+from .scope import CLOSE, OPEN, is_numeric, shape_of
 
 _DERIVATIVES = {
     "{a} * (1 - {a})": "the sigmoid, written with its output `{a}`",
@@ -23,58 +23,29 @@ _DERIVATIVES = {
     "{np}.exp({a})": "exp at its input `{a}`",
     "{np}.sign({a})": "the absolute value at `{a}`",
     "2 * {a}": "the square of `{a}`",
+    "{np}.clip({a}, -1, 1)": "the Huber loss at `{a}`",
+    "{np}.where({a} > 0, 1, {np}.exp({a}))": "ELU at its input `{a}`",
 }
-_PATHS = (
-    "A value gets a gradient from every path to the loss, such as a penalty, a skip connection "
-    "or a later step"
+_PATHS = "Each path from a value to the loss, such as a penalty or a later step, adds its own term."
+_SOFTMAX = (
+    "Each output of a softmax depends on all its inputs, so the way back through `{}` needs the "
+    "whole Jacobian, not only its diagonal."
 )
-_LABELS = "Cross-entropy's gradient is the prediction minus the label"
 
 
-class ChainRuleEdits(Editor):
-    def single(self) -> Iterator[Edit]:
-        """One value, or a derivative at one value, comes in as a factor or a term."""
+class SingleEdits(Editor):
+    """One value, or a derivative at one value, comes in as a factor or a term."""
+
+    def __iter__(self) -> Iterator[Edit]:
         scope = self.scope
-        for node, value in self._summands():
-            yield self._once_more(node, self.operand(node), functools.partial(self._grown, node))
-            for factor in {
-                0.5,
-                2,
-                *(n**power for n in scope.numbers.values() for power in (1, -1)),
-            }:
-                yield from itertools.islice(self._grown(node, factor - 1), 3)
-            for name, other in (scope.data | {"1": 1}).items() if self._is_whole_sum(node) else ():
-                if _fits(other, value) and (name != "1" or not np.ndim(value)):
-                    yield from self._terms(node, name)
-                if np.shape(other) == np.shape(value) and np.any(other < 0):
-                    yield from self._terms(node, f"{scope.np}.sign({name})")
-                if np.ndim(value) == 2 and np.shape(other) == value.shape[:1]:
-                    for classes in [text for text, n in scope.numbers.items() if n == len(value.T)]:
-                        yield from self._terms(node, f"{scope.np}.eye({classes})[{name}]")
         for node, value in self.values.items():
+            terms = [name for name, other in scope.data.items() if _fits(other, value)]
+            terms += [f"{scope.np}.sign({a})" for a in terms if _is_shaped(scope.data[a], value)]
+            yield from self._terms(node, ["1", *terms])
             if (is_numeric(value) or value is None) and self._is_whole_product(node):
+                yield from self._constants(node)
                 yield from self._factors(node, value)
                 yield from self._rules(node, value)
-
-    def compound(self) -> Iterator[Edit]:
-        """A product of two values comes in as a term, or takes the place of what is there."""
-        for node, value in self._summands():
-            for product in self._products(value):
-                yield self.put(node, product, f"The chain rule gives {quoted(product)}.", cost=3)
-                yield from self._terms(node, product) if self._is_whole_sum(node) else ()
-
-    def _summands(self) -> Iterator[tuple[ast.expr, Any]]:
-        """What a term can join: the whole, a sum or its terms, a numerator or an argument."""
-        for node, value in self.values.items():
-            parent = self.parents.get(node)
-            if is_numeric(value) and np.asarray(value).dtype.kind == "f" and not is_literal(node):
-                is_numerator = is_operation(parent, ast.Div) and node is getattr(parent, "left", 0)
-                is_in_sum = any(is_operation(n, ast.Add, ast.Sub) for n in (node, parent))
-                if parent is None or is_numerator or is_in_sum or isinstance(parent, ast.Call):
-                    yield node, value
-
-    def _is_whole_sum(self, node: ast.expr) -> bool:
-        return not is_operation(self.parents.get(node), ast.Add, ast.Sub)
 
     def _is_whole_product(self, node: ast.expr) -> bool:
         parent = self.parents.get(node)
@@ -84,104 +55,127 @@ class ChainRuleEdits(Editor):
         is_entry |= getattr(parent, "attr", "") in ("sum", "mean", "dot")
         return is_entry or (isinstance(parent, ast.Call) and node is not parent.func)
 
-    def _once_more(
-        self, node: ast.expr, term: str, scaled: Callable[[float], Iterator[Edit]]
-    ) -> Edit:
-        text = f"{self.operand(node)} + {OPEN}{term}{CLOSE}"
-        return self.put(node, text, "")._replace(scaled=scaled)
+    def _constants(self, node: ast.expr) -> Iterator[Edit]:
+        def scaled(share: float) -> Iterator[Edit]:
+            for form in self.scope.multiples(abs(factor := 1 + share)):
+                form = f"-{form}" if factor < 0 else form
+                named = quoted(form.replace(" * {}", "").format(1))
+                size = "small" if abs(factor) > 1 else "large"
+                reason = f"A constant factor is missing: without {named}, the result is too {size}."
+                cost = 1.5 + 0.1 * (node is not self.scope.node)
+                yield self.put(node, form.format(self.operand(node)), reason, "scale", cost)
 
-    def _grown(self, node: ast.expr, share: float) -> Iterator[Edit]:
-        factor = 1 + share
-        for form in self.scope.multiples(abs(factor)):
-            form = f"-{form}" if factor < 0 else form
-            named = quoted(form.replace(" * {}", "").format(1))
-            size = "small" if abs(factor) > 1 else "large"
-            reason = f"A constant factor is missing: without {named}, the result is too {size}."
-            cost = 1.5 + 0.1 * (node is not self.scope.node)
-            yield self.put(node, form.format(self.operand(node)), reason, "scale", cost)
+        yield self.put(node, f"2 * {self.operand(node)}", "", "scale")._replace(scaled=scaled)
+        # No one run shows the factor if it feeds back into itself, or beside another slip.
+        for n in {2, *self.scope.numbers.values()} if node is self.scope.node else ():
+            yield from itertools.chain(scaled(n - 1), scaled(1 / n - 1))
 
-    def _terms(self, node: ast.expr, term: str) -> Iterator[Edit]:
-        def scaled(factor: float) -> Iterator[Edit]:
-            is_label = factor < 0 and np.isin(self.scope.value(term), (0, 1)).all()
+    def _terms(self, node: ast.expr, terms: list[str]) -> Iterator[Edit]:
+        def scaled(term: str, factor: float) -> Iterator[Edit]:
             for form in self.scope.multiples(abs(factor)):
                 added = form.format(term)
-                reason = f"{_LABELS if is_label else _PATHS}: the term {quoted(added)} is missing."
+                reason = f"The term {quoted(added)} is missing. {_PATHS}"
                 text = f"{self.operand(node)} {'-' if factor < 0 else '+'} {added}"
                 yield self.put(node, text, reason, "dropped_path", 2)
 
-        yield from itertools.islice(scaled(1), 1)
-        yield from itertools.islice(scaled(-1), 1)
-        yield self._once_more(node, term, scaled)
+        value, parent = self.values[node], self.parents.get(node)
+        is_part = is_operation(parent, ast.Add, ast.Sub) or isinstance(parent, ast.Subscript)
+        is_real = np.asarray(value).dtype.kind == "f" if is_numeric(value) else False
+        for term in terms if is_real and not (is_part or is_literal(node)) else ():
+            for sign in (1, -1) if np.size(value) < 3 else ():  # too few numbers to show a multiple
+                yield next(scaled(term, sign))
+            once = self.put(node, f"{self.operand(node)} + {OPEN}{term}{CLOSE}", "")
+            yield once._replace(scaled=functools.partial(scaled, term))
 
     def _multipliers(self, like: Any) -> Iterator[tuple[str, str]]:
         """Factors for a gradient that has the shape of `like`, with a name for each derivative."""
         scope, forms = self.scope, dict(_DERIVATIVES)
-        for call in scope.calls:
-            forms[call] = "the activation at `{a}`"
-            forms[f"{call} * (1 - {call})"] = "the sigmoid at its input `{a}`"
-        for slope in (text for text, number in scope.numbers.items() if 0 < number < 1):
+        for f in scope.functions:
+            forms[f"{f}({{a}})"] = forms[f"{f}({{a}}, True)"] = "the activation at `{a}`"
+            forms[f"{f}({{a}}) * (1 - {f}({{a}}))"] = "the sigmoid at its input `{a}`"
+        for slope in (text for text, number in scope.numbers.items() if number < 1):
             forms[f"{{np}}.where({{a}} > 0, 1, {slope})"] = "leaky ReLU at `{a}`"
         for a, value in (scope.data | scope.formulas).items():
-            if a in scope.data and (like is None or np.shape(value) == np.shape(like)):
+            if a in scope.data and (like is None or _is_shaped(value, like)):
                 for form, name in forms.items():
                     factor = form.replace("{np}", scope.np).replace("{a}", a)
                     yield factor, f"the derivative of {name.format(a=a)}"
                 yield f"1 - {a}", ""
             if like is None or _fits(value, like):
                 yield a, ""
+            if np.shape(value) == np.shape(like)[:-1] != ():
+                yield f"{a}[{':, ' * np.ndim(value)}None]", ""
 
     def _factors(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         spans = [self.span(factor) for factor in factors_of(node)]
         runs = [(a[0], b[1]) for i, a in enumerate(spans) for b in spans[i : i + 3]]
+        olds = {run: quoted(self.source.text[slice(*run)]) for run in runs}
         for factor, derivative in self._multipliers(value):
+            if self.scope.values(factor) is None:
+                continue
             name, new = derivative or quoted(factor), f"{OPEN}{factor}{CLOSE}"
             cost = 2 + 0.3 * (not derivative) + 0.1 * (node is not self.scope.node)
             for sign, verb in [("*", "multiplies"), ("/", "divides")][: 1 if derivative else 2]:
                 reason = f"The chain rule also {verb} by {name}."
                 text = f"{self.operand(node)} {sign} {new}"
                 yield self.put(node, text, reason, "skipped_derivative", cost)
-            for start, end in runs:
-                reason = f"This step needs {name}, not {quoted(self.source.text[start:end])}."
-                yield Edit(((start, end, new),), reason, cost=cost)
+            for run, old in olds.items():
+                yield Edit(((*run, new),), f"This step needs {name}, not {old}.", cost=cost)
 
     def _rules(self, node: ast.expr, value: Any) -> Iterator[Edit]:
-        """The way back through a softmax, or through a function of the user's."""
-        scope = self.scope
+        """The way back through a matrix product, a softmax, or a function of the user's."""
+        scope, own = self.scope, self.operand(node)
+        for a in (a for a, other in scope.data.items() if np.ndim(other) == 2):
+            reason = f"The gradient must also go back through the product with `{a}`."
+            for text in (f"{a}.T @ {own}", f"{own} @ {a}.T", f"{a} @ {own}", f"{own} @ {a}"):
+                yield self.put(node, text, reason, "skipped_derivative", 2.2)
         gradients = [text for text in map(self.text, factors_of(node)) if text in scope.data]
-        for a in (a for a, other in scope.data.items() if np.shape(other) == np.shape(value)):
+        for a in (a for a, other in scope.data.items() if _is_shaped(other, value)):
             for g, axis in itertools.product(gradients, _axes(value)):
-                reason = (
-                    "Each output of a softmax depends on all its inputs, so the way back through "
-                    f"`{a}` needs the whole Jacobian, not only its diagonal."
-                )
                 text = f"{a} * ({g} - {scope.np}.sum({g} * {a}{axis}))"
-                yield self.put(node, text, reason, "dropped_path", 2)
+                yield self.put(node, text, _SOFTMAX.format(a), "dropped_path", 2)
             for f in scope.functions:
                 reason = f"The gradient must also go back through the activation, with `{f}`."
-                text = f"{f}({self.text(node)}, {a})"
-                yield self.put(node, text, reason, "skipped_derivative", 1.5)
+                yield self.put(
+                    node, f"{f}({self.text(node)}, {a})", reason, "skipped_derivative", 2
+                )
+
+
+class CompoundEdits(SingleEdits):
+    """A product of two values, or a sum over an axis, comes in as a term or replaces one."""
+
+    def __iter__(self) -> Iterator[Edit]:
+        for node, value in self.values.items():
+            parent = self.parents.get(node)
+            if parent is None and is_literal(node):  # it is spread over the place that it goes to
+                value = self.scope.value(self.text(getattr(self.scope.statement, "target", node)))
+            is_sum = is_operation(node, ast.Add, ast.Sub)
+            if is_numeric(value) and (is_sum or self._is_whole_product(node)):
+                products = list(self._products(value))
+                yield from self._terms(node, products)
+                for text in products:
+                    yield self.put(node, text, f"The chain rule gives {quoted(text)} here.", cost=3)
 
     def _products(self, like: Any) -> Iterator[str]:
-        scope, numpy, shape = self.scope, self.scope.np, np.shape(like)
-        pool = scope.data | scope.formulas
+        scope, pool = self.scope, self.scope.data | self.scope.formulas
+        totals = f"{scope.np}.mean", f"{scope.np}.sum"
         for a, x in pool.items():
-            if np.ndim(x) and (np.shape(x) == shape or np.ndim(x) > len(shape)):
-                yield from (f"{numpy}.sum({a}{axis})" for axis in [*_axes(x), ", axis=0"])
+            for total, axis in itertools.product(totals, _axes(x)):
+                forms = f"{total}({a}{axis})", f"{total}({a}{axis.split(', keep')[0]})"
+                yield from (form for form in forms if _fits(scope.value(form), like))
             if a in scope.formulas and _fits(x, like):
                 yield a
         for (a, x), (b, y) in itertools.permutations(pool.items(), 2):
-            if _fits(x, like) and _fits(y, like) and shape in (np.shape(x), np.shape(y)):
+            if _fits(x, like) and _fits(y, like) and (_is_shaped(x, like) or _is_shaped(y, like)):
                 yield from (f"{a} {sign} {b}" for sign in ("*/" if a < b else "/"))
             if a not in scope.data or b not in scope.data:
                 continue
-            if np.shape(x) == np.shape(y) == shape:
+            if _is_shaped(x, like) and _is_shaped(y, like):
                 yield f"{OPEN}{a} - {b}{CLOSE}"
-                yield from (f"{a} * {numpy}.sum({b} * {a}{axis})" for axis in _axes(x))
-            forms = (
-                [f"{a} @ {b}", f"{a}.T @ {b}", f"{a} @ {b}.T"] if np.ndim(x) * np.ndim(y) else []
-            )
-            forms += [f"{numpy}.outer({a}, {b})"] if np.ndim(x) == np.ndim(y) == 1 else []
-            yield from (form for form in forms if np.shape(scope.value(form)) == shape)
+                yield from (f"{a} * {totals[1]}({b} * {a}{axis})" for axis in _axes(x))
+            if np.ndim(x) and np.ndim(y):
+                ways = f"{a} @ {b}", f"{a}.T @ {b}", f"{a} @ {b}.T", f"{scope.np}.outer({a}, {b})"
+                yield from (way for way in ways if _is_shaped(scope.value(way), like))
 
 
 def _axes(value: Any) -> list[str]:
@@ -189,7 +183,11 @@ def _axes(value: Any) -> list[str]:
     return [""] if np.ndim(value) == 1 else axes
 
 
+def _is_shaped(value: Any, like: Any) -> bool:
+    return shape_of(value) == shape_of(like)
+
+
 def _fits(part: Any, whole: Any) -> bool:
     """Whether `part` broadcasts to the shape of `whole`."""
-    pairs = zip(np.shape(part)[::-1], np.shape(whole)[::-1], strict=False)
-    return np.ndim(part) <= np.ndim(whole) and all(a in (1, b) for a, b in pairs)
+    a, b = shape_of(part), shape_of(whole)
+    return len(a) <= len(b) and all(m in (1, n) for m, n in zip(a[::-1], b[::-1], strict=False))

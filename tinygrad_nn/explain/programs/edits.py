@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..words import shortened
@@ -48,6 +48,9 @@ class Edit(NamedTuple):
         """About how many more names, numbers and operators `text` has after this edit."""
         count = re.compile(r"\w+|\*\*|[-+*/@<>]").findall
         return sum(len(count(new)) - len(count(text[a:b])) for a, b, new in self.splices)
+
+
+Kind = Callable[[Scope], Iterable[Edit]]  # gives a site's edits of one kind
 
 
 def _tree(text: str) -> str | None:

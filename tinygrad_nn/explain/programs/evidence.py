@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..words import listing
+from .edits import quoted
 from .landmarks import Landmark
 from .program import Key, Outcome, Override, Program, Version, is_same
 from .scope import is_numeric
@@ -53,8 +55,9 @@ class Evidence:
         return len(factors) + 0.5 * max(conventions.values(), default=0) - 0.3 * len(conventions)
 
     def progress(self, outcome: Outcome) -> float:
-        faults = 2 * len(self.wrong_in(outcome)) + min(outcome.errors, 9) / 3
-        return self.soundness(outcome) - faults
+        """A wrong gradient counts for less the more of its elements are right."""
+        shares = [self.truth.share_right(i, outcome.gradients[i]) for i in self.wrong_in(outcome)]
+        return self.soundness(outcome) - 2 * len(shares) + sum(shares) - min(outcome.errors, 9) / 3
 
     @cached_property
     def _disturbances(self) -> dict[Key, set[int] | None]:
@@ -104,12 +107,29 @@ class Evidence:
             return ""
         return name if re.search(rf"[d_]{re.escape(name)}\b", target) else ""
 
+    def purpose(self, key: Key, outcome: Outcome) -> str:
+        """For a site that gives a true gradient: of what, and the forward step that it undoes."""
+        if not (name := self.gradient_of(key, outcome)):
+            return ""
+        forward = [k for k in self.outcome.values if k[1] >= 0 and k not in self._disturbances]
+        texts = [ast.unparse(self.site(k).node) for k in forward if self.is_computed(k)]
+        uses = [quoted(text) for text in texts if re.search(rf"\b{re.escape(name)}\b", text)]
+        used = f", which the forward pass uses in {listing(uses)}" if 0 < len(uses) < 3 else ""
+        return f" The line then gives the gradient with respect to `{name}`{used}."
+
     def is_proven(self, key: Key) -> bool:
         """Whether the site leads to a right gradient, and to no wrong one by a fault of its own."""
         reach = self.reach(key)
         if reach - self.wrong and (self.landmarks(key) or not reach & self.wrong):
             return True
         return bool(self.gradient_of(key))
+
+    @cached_property
+    def blanks(self) -> list[Key]:
+        """The sites of lines that the search has added, and that do nothing yet."""
+        texts = {key: ast.unparse(self.site(key).statement) for key in self._disturbances}
+        edited = [key for key in texts if self.version[key[0]].reasons]
+        return [key for key in edited if re.fullmatch(r"(.+) = \1", texts[key])]
 
     @cached_property
     def suspects(self) -> list[Key]:
@@ -130,7 +150,7 @@ class Evidence:
         keys = [key for key in self._disturbances if self.reach(key) & self.wrong]
         if not self.outcome.errors and any(self.outcome.gradients[i] is None for i in self.wrong):
             keys = [key for key in keys if not self.is_number(key)]  # a loop may stop early
-        return sorted(keys, key=rank)
+        return self.blanks or sorted(keys, key=rank)
 
     def first_doubt(self) -> str:
         def place(key: Key) -> tuple[str, int, str]:
@@ -142,7 +162,8 @@ class Evidence:
             return ""
         file, line, text = place(self.suspects[0])
         doubted = {place(key) for key in self.suspects if not self.is_proven(key)}
-        proven = {place(key) for key in self._disturbances if self.is_proven(key)} - doubted
+        computed = filter(self.is_computed, self._disturbances)  # a copy may be changed later
+        proven = {place(key) for key in computed if self.is_proven(key)} - doubted
         lines = [
             str(number) for path, number, _ in sorted(proven) if path == file and number != line
         ]

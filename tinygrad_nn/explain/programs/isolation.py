@@ -56,7 +56,7 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self.functions: list[FunctionType] = []
         self.has_open_file = False
-        self.integers: set[float] = set()  # any of which may be a size that is taken as fixed
+        self.integers: set[int] = set()  # any of which may be a size that is taken as fixed
         self._undo: list[Callable[[], Any]] = []
         seen: dict[int, Any] = {}
         waiting = deque(roots)
@@ -75,7 +75,7 @@ class Snapshot:
         def later(function: Callable[..., Any], *args: Any) -> None:
             self._undo.append(functools.partial(function, *args))
 
-        if isinstance(thing, int | float):
+        if isinstance(thing, int):
             self.integers.add(thing)
         elif isinstance(thing, np.ndarray):
             if thing.flags.writeable:
@@ -110,7 +110,6 @@ class Snapshot:
         self.functions.append(function)
         names = names_in(function.__code__)
         found: list[Any] = [function.__defaults__, function.__kwdefaults__]
-        found += function.__code__.co_consts
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # an empty cell
                 found.append(cell.cell_contents)

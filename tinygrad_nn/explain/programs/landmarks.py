@@ -54,6 +54,20 @@ class Landmarks:
             self._known[key] = self._find(np.asarray(value).ravel())
         return self._known[key]
 
+    def shares(self, value: Any, other: Any) -> set[float]:
+        """How far to go from `value` towards `other`, to come to a true gradient."""
+        size = np.size(value)
+        if size < 3 or size not in self._rows or np.shape(value) != np.shape(other):
+            return set()
+        rows, start, step = self._rows[size], np.ravel(value) + 0.0, np.ravel(other - value)
+        # Least squares for each gradient as a * start + b * step; both lack the determinant.
+        p, q, uu, uv, vv = rows @ start, rows @ step, start @ start, start @ step, step @ step
+        a, b, determinant = p * vv - q * uv, q * uu - p * uv, uu * vv - uv**2
+        fits = a * p + b * q > _PARALLEL * determinant * self._norms[size] ** 2
+        if not (fits.any() and determinant > 1e-9 * uu * vv):
+            return set()
+        return {float(f"{share:.8g}") for share in b[fits] / a[fits] if 1e-7 < abs(share) < 1e7}
+
     def _find(self, flat: Array) -> Landmark | None:
         if flat.size == 1 and math.isfinite(size := abs(flat[0])):
             sizes = size / self._scales

@@ -5,27 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ...engine.arrays import Array
 from .program import Point, Program
 
 _SHORT_LENGTHS = (3, 5, 4, 7, 6)
 _LONG = 7
+_MOST_TRIES = 27
 
 
-def shaken(point: Point, amount: float, seed: int = 0) -> Point:
-    """Each parameter moved by about `amount` of its own size, and the zeros too."""
-    rng = np.random.default_rng(seed)
-    sizes = [np.where(a == 0, _typical(a), np.abs(a)) for a in point.arrays]
-    steps = [amount * size * rng.uniform(-1, 1, size.shape) for size in sizes]
-    return point.at([np.asarray(a + step) for a, step in zip(point.arrays, steps, strict=True)])
-
-
-def _typical(array: Array) -> float:
-    return float(np.abs(array).mean()) if array.any() else 0.5
+def shaken(point: Point, amount: float, seed: int = 0, scale: float = 1) -> Point:
+    """Each parameter moved by about `amount` of its own size, and the zeros too, then scaled."""
+    rng, arrays = np.random.default_rng(seed), []
+    for array in point.arrays:
+        size = np.where(array == 0, np.abs(array).mean() if array.any() else 0.5, np.abs(array))
+        arrays.append(np.asarray(scale * (array + amount * size * rng.uniform(-1, 1, size.shape))))
+    return point._replace(arrays=arrays)
 
 
 def longest_axis(point: Point) -> int:
@@ -37,51 +35,48 @@ def shrunk(program: Program, point: Point) -> Point:
     lengths = sorted(_lengths([point.arrays, point.args]), reverse=True)
     short = [n for n in _SHORT_LENGTHS if n not in lengths]
     for length, new in zip([n for n in lengths if n > _LONG], short, strict=False):
-        cut = program.with_args(_cut(point.arrays, length, new), _cut(point.args, length, new))
-        point = cut if _runs_alike(program, cut, point) else point
+        cut = [[_cut(a, length, slice(new)) for a in nest] for nest in (point.arrays, point.args)]
+        point = next(_usable(program, point, [cut]), point)
     return point
 
 
-def with_other_arguments(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
-    """Other settings and sizes: those that a right program must take, and those that it may."""
-
-    def usable(arrays: Any, args: Any) -> list[Point]:
-        other = program.with_args(arrays, args)
-        return [other] if args and _runs_alike(program, other, point) else []
-
-    sure: list[Point] = []
-    optional: list[Point] = []
+def others(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
+    """Other weights, data and sizes: those that a right program must take, and those it may."""
+    arrays, args = point.arrays, point.args
+    sure = [shaken(point, 0.5, 1, scale=-1), shaken(point, 2, 2), shaken(point, 1, 3, scale=0.3)]
     fixed = (program.rate, 0, 1, -1)  # these may be labels
-    free = [i for i, a in enumerate(point.args) if isinstance(a, float) and a not in fixed]
-    if free:
-        args = [a * 0.8 ** (i + 1) if i in free else a for i, a in enumerate(point.args)]
-        sure += usable(point.arrays, args)
-    for shift in (1, 2):  # which keeps labels valid, but pairs them with other rows
-        sure += usable(point.arrays, [_rolled(a, shift + i) for i, a in enumerate(point.args)])
-    counts = Counter(n for arg in point.args for n in _lengths(arg) if n > 2)
-    for (rows, _), axis in itertools.product(counts.most_common(2), (0, -1)):
-        if fewer := usable(point.arrays, _cut(point.args, rows, rows - 1, axis)):
-            is_fixed = rows in point.state.integers or rows in _lengths(point.arrays)
-            (optional if is_fixed else sure).extend(fewer)
-            break
-    for width in sorted({n for array in point.arrays for n in array.shape if n > 1})[:3]:
-        optional += usable(_cut(point.arrays, width, width - 1), _cut(point.args, width, width - 1))
+    for shift in (1, 2) if args else ():  # which keeps labels valid, but pairs them with other rows
+        moved = [
+            a * 0.8 ** (shift + i) if type(a) is float and a not in fixed else _rolled(a, shift + i)
+            for i, a in enumerate(args)
+        ]
+        sure += _usable(program, point, [(arrays, moved)])
+    optional: list[Point] = []
+    for rank, (n, _) in enumerate(Counter(n for a in args for n in _lengths(a)).most_common(3)):
+        is_batch = any(n in a.shape for a in args if isinstance(a, np.ndarray) and a.ndim > 1)
+        is_fixed = n in point.state.integers or any(f"/ {n}" in s.text for s in program.original)
+        is_free = not (rank or is_fixed) and (is_batch or n not in _lengths(arrays))
+        for rows in (slice(n - 1), slice(2, n))[: n - 2]:
+            ways = itertools.product(*(_cuts(arg, n, rows) for arg in args))
+            fewer = _usable(program, point, ((arrays, way) for way in ways))
+            (sure if is_free else optional).extend(itertools.islice(fewer, 1))
     return sure, optional
 
 
+def _usable(program: Program, point: Point, tries: Iterable[Any]) -> Iterator[Point]:
+    """The parameters and arguments on which the program runs as well as it does at `point`."""
+    old = program.attempt(point, program.original)
+    for arrays, args in itertools.islice(tries, _MOST_TRIES):
+        new = program.attempt(other := program.with_args(arrays, args), program.original)
+        if new and old and math.isfinite(new.loss) and new.errors <= old.errors:
+            yield other
+
+
 def _rolled(data: Any, shift: int) -> Any:
-    if isinstance(data, np.ndarray) and data.ndim:
-        return np.roll(data, shift, tuple(range(data.ndim)))
-    return (
-        data[shift % len(data) :] + data[: shift % len(data)]
-        if type(data) is list and data
-        else data
-    )
-
-
-def _runs_alike(program: Program, other: Point, point: Point) -> bool:
-    new, old = (program.attempt(p, program.original) for p in (other, point))
-    return bool(new and old and math.isfinite(new.loss) and new.errors <= old.errors)
+    if type(data) is list:
+        return [data[(i + shift) % len(data)] for i in range(len(data))]
+    is_array = isinstance(data, np.ndarray) and data.ndim
+    return np.roll(data, shift, tuple(range(data.ndim))) if is_array else data
 
 
 def _lengths(nest: Any) -> set[int]:
@@ -91,20 +86,21 @@ def _lengths(nest: Any) -> set[int]:
     return set(nest.shape) if isinstance(nest, np.ndarray) else set()
 
 
-def _cut(nest: Any, length: int, new: int, axis: int | None = None) -> Any:
-    """Shorten the axes of that `length` in each of the parts of `nest`: all, or just one."""
+def _cuts(nest: Any, length: int, kept: slice) -> list[Any]:
+    """A square array may have its rows along its first axis, its last, or both."""
+    is_square = getattr(nest, "shape", ()).count(length) > 1
+    return [_cut(nest, length, kept, axis) for axis in ((0, -1, None) if is_square else (0,))]
 
-    def cut(part: Any) -> Any:
-        if isinstance(part, np.ndarray):
-            axes = [i for i, n in enumerate(part.shape) if n == length]
-            axes = axes if axis is None or not axes else [axes[axis]]
-            return np.array(
-                part[tuple(slice(new if i in axes else None) for i in range(part.ndim))]
-            )
-        if type(part) is dict:
-            return {key: cut(entry) for key, entry in part.items()}
-        if type(part) is list and len(part) == length:
-            return part[:new]
-        return type(part)(map(cut, part)) if type(part) in (list, tuple) else part
 
-    return [cut(part) for part in nest]
+def _cut(nest: Any, length: int, kept: slice, axis: int | None = None) -> Any:
+    """Shorten the axes of that `length`: all, or just one."""
+    if isinstance(nest, np.ndarray):
+        axes = [i for i, n in enumerate(nest.shape) if n == length]
+        axes = axes if axis is None or not axes else [axes[axis]]
+        return np.array(nest[tuple(kept if i in axes else slice(None) for i in range(nest.ndim))])
+    if type(nest) is dict:
+        return {key: _cut(entry, length, kept, axis) for key, entry in nest.items()}
+    if type(nest) is list and len(nest) == length:
+        return nest[kept]
+    is_sequence = type(nest) in (list, tuple)
+    return type(nest)(_cut(part, length, kept, axis) for part in nest) if is_sequence else nest

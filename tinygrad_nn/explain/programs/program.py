@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,14 +31,12 @@ class OutOfTime(BaseException):
     """No `except Exception` in the user's code may swallow this."""
 
 
-class Point:
+class Point(NamedTuple):
     """Numbers for the parameters, and the other arguments."""
 
-    def __init__(self, arrays: Sequence[Array], args: Sequence[Any], state: Snapshot) -> None:
-        self.arrays, self.args, self.state = list(arrays), tuple(args), state
-
-    def at(self, arrays: Sequence[Array]) -> Point:
-        return Point(arrays, self.args, self.state)
+    arrays: Sequence[Array]
+    args: Sequence[Any]
+    state: Snapshot
 
 
 @dataclass

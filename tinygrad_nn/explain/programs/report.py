@@ -57,16 +57,12 @@ class ProgramReport(Comparison):
 
     @property
     def notes(self) -> list[str]:
-        return [printable(note) for note in self._notes] if self._by_autograd else super().notes
-
-    @property
-    def _by_autograd(self) -> bool:
-        return self.truth == "autograd"
+        return list(map(printable, self._notes)) if self.truth == "autograd" else super().notes
 
     def _table(self) -> list[list[str]]:
         table = super()._table()
-        column = table[0].index("autograd")
-        return table if self._by_autograd else [row[:column] + row[column + 1 :] for row in table]
+        shown = [name != "autograd" or name == self.truth for name in table[0]]
+        return [list(itertools.compress(row, shown)) for row in table]
 
     def _hints(self) -> list[tuple[str, str]]:
         return [] if self.fixes else super()._hints()

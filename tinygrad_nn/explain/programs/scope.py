@@ -7,16 +7,16 @@ import contextlib
 import copy
 import dis
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from ...engine.arrays import Array
 from .isolation import is_users, names_in
 from .program import Key, Version
 
@@ -71,6 +71,10 @@ def is_number(value: Any) -> bool:
 
 def is_numeric(value: Any) -> bool:
     return is_number(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return getattr(value, "shape", ())
 
 
 class Scope:
@@ -146,17 +150,27 @@ class Scope:
         texts += [text for text, node in self.written.items() if isinstance(node, kinds)]
         texts += [name for name, f in self._globals.items() if isinstance(f, FunctionType)]
         indices = [n.slice for n in ast.walk(self.statement) if isinstance(n, ast.Subscript)]
-        for name, value in self._moments[-1].items():
+        parts = [n for i in indices for n in ast.walk(i) if isinstance(n, ast.Name | ast.BinOp)]
+        for name, value in self._members(self._moments[-1]):
             if isinstance(value, list | dict) or (np.ndim(value) == 1 if is_numeric(value) else 0):
-                texts += [f"{name}[{self.source.text_of(i)}]" for i in indices if _is_count(i)]
+                texts += [f"{name}[{self.source.text_of(i)}]" for i in indices + parts]
         found = {text: self.value(text) for text in dict.fromkeys(texts) if text[-2:] != ".T"}
         return {text: value for text, value in found.items() if value is not None}
 
     @cached_property
+    def indices(self) -> list[str]:
+        """What the program writes between square brackets, other than keys and numbers."""
+        picks = [node.slice for node in self.written.values() if isinstance(node, ast.Subscript)]
+        picks = [pick for pick in picks if not isinstance(pick, ast.Constant)]
+        texts = [ast.unparse(ast.Subscript(ast.Name(""), pick))[1:-1] for pick in picks]
+        return list(
+            dict.fromkeys([":, None", *texts, *(f":, {t}" for t in texts if t.isidentifier())])
+        )
+
+    @cached_property
     def data(self) -> dict[str, Any]:
         """The arrays, and the numbers that are neither counts nor settings."""
-        numeric = {text: value for text, value in self.names.items() if is_numeric(value)}
-        return {text: value for text, value in numeric.items() if text not in self._settings}
+        return {text: v for text, v in self.names.items() if is_numeric(v) and not _is_setting(v)}
 
     @cached_property
     def formulas(self) -> dict[str, Any]:
@@ -169,30 +183,22 @@ class Scope:
         return {text: v for text, v in found.items() if is_numeric(v) and not _is_setting(v)}
 
     @cached_property
-    def _settings(self) -> dict[str, Any]:
-        return {text: value for text, value in self.names.items() if _is_setting(value)}
-
-    @cached_property
     def numbers(self) -> dict[str, Any]:
         """Sizes and settings that are the same each time, such as `m`, `len(X)` and `reg`."""
         texts = [t for t, n in self.written.items() if isinstance(n, ast.Call | ast.Constant)]
-        arrays = [
-            text for text, value in self.names.items() if isinstance(value, np.ndarray | list)
-        ]
+        texts += [f"({t})" for t, n in self.written.items() if isinstance(n, ast.BinOp)]
+        arrays = {text: v for text, v in self.names.items() if isinstance(v, np.ndarray | list)}
+        masks = [f"{text}.sum()" for text, v in arrays.items() if getattr(v, "dtype", "") == "?"]
         sizes = [form.format(a) for form in ("len({})", "{}.shape[1]", "{}.size") for a in arrays]
         found: dict[str, Any] = {}
-        for text in [*self._settings, *texts, *sizes]:
+        for text in [*self.names, *texts, *masks, *sizes]:
             first, *others = self.values(text) or [None]
-            if _is_setting(first) and abs(first) > TINY and first != 1 and {*others} <= {first}:
-                is_plain = text[0].isdigit() and first % 0.5 == 0
+            if _is_setting(first) and first > TINY and first != 1 and {*others} <= {first}:
                 # Two sizes can be equal by chance, so each value keeps several spellings.
-                if not is_plain and [*found.values()].count(first) < 2 + 2 * (text in self.names):
-                    found[text] = first
+                is_spare = [*found.values()].count(first) >= 3 + (text in self.names)
+                if not is_spare and text.removesuffix(".0") not in ("2", "0.5"):
+                    found[text] = float(first)
         return dict(itertools.islice(found.items(), _MOST_NUMBERS))
-
-    @cached_property
-    def epsilons(self) -> list[str]:
-        return [text for text, value in self._settings.items() if 0 < value <= TINY]
 
     @cached_property
     def functions(self) -> list[str]:
@@ -200,30 +206,20 @@ class Scope:
         return [text for text, value in self.names.items() if _is_formula(value)]
 
     @cached_property
-    def calls(self) -> list[str]:
-        """Ways to call those on a value `{a}`, such as `sigmoid({a}, deriv=True)`."""
-        found = [f"{function}({{a}})" for function in self.functions]
-        for text in (text for source in self._version for text in source.expressions):
-            if (call := re.fullmatch(r"([\w.]+)\(.*?(, ?(\w+ ?= ?)?True)\)", text)) is not None:
-                found += [f"{call[1]}({{a}}{call[2]})"] * (call[1] in self.functions)
-        return found
-
-    @cached_property
-    def _coefficients(self) -> list[tuple[float, str]]:
-        numbers = {"2": 2, **self.numbers}
+    def _coefficients(self) -> tuple[Array, list[str]]:
+        numbers = {"2": 2, **self.numbers, "4": 4}
         above = {"{}": 1} | {f"{text} * {{}}": n for text, n in numbers.items()}
         above |= {f"2 * {text} * {{}}": 2 * n for text, n in self.numbers.items()}
         below = {"": 1} | {f" / {text}": n for text, n in numbers.items()}
         below |= {f" / (2 * {text})": 2 * n for text, n in self.numbers.items()}
-        return [(n / d, start + end) for end, d in below.items() for start, n in above.items()]
+        values = np.array([n / d for d in below.values() for n in above.values()])
+        return values, [start + end for end in below for start in above]
 
     def multiples(self, factor: float) -> list[str]:
-        """Ways to write `factor` times something, such as `2 * reg * {} / m`; shortest first."""
-        forms = [form for v, form in self._coefficients if math.isclose(v, factor, rel_tol=1e-5)]
-        for n in range(3, 17) if not any(form.count(" ") < 3 for form in forms) else ():
-            forms += [f"{n} * {{}}"] * math.isclose(n, factor, rel_tol=1e-5)
-            forms += [f"{{}} / {n}"] * math.isclose(1 / n, factor, rel_tol=1e-5)
-        return sorted(forms, key=lambda form: form.count(" "))[:8]
+        """The shortest ways to write `factor` times something, such as `2 * reg * {} / m`."""
+        values, forms = self._coefficients
+        forms = [forms[i] for i in np.flatnonzero(np.abs(values - factor) < 1e-5 * factor)]
+        return ["{}"] if "{}" in forms else sorted(forms, key=lambda form: form.count(" "))[:6]
 
 
 def copies(moments: list[Variables]) -> list[Variables]:
@@ -240,13 +236,9 @@ def last_name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _is_count(index: ast.expr) -> bool:
-    return isinstance(index, ast.Name | ast.BinOp | ast.UnaryOp)
-
-
 def _is_setting(value: Any) -> bool:
     """A count, or a number as short as those that people type."""
-    return is_number(value) and (isinstance(value, Integral) or float(f"{value:.6g}") == value)
+    return is_number(value) and float(f"{value:.7g}") == float(f"{value:.14g}")
 
 
 def _is_formula(function: Any, depth: int = 3) -> bool:

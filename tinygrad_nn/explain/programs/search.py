@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .chain_rule import CompoundEdits, SingleEdits
+from .edits import Kind
 from .program import Key, OutOfTime, Version
 from .scope import fingerprint
-from .trials import Round, Step, Trials
+from .small_edits import SmallEdits
+from .statements import new_statements, statement_edits
+from .trials import Step, Trials
 
 _MOST_SLIPS = 5
-_LONG_RUN = 400  # evaluations of sites
 _MOST_SPELLINGS = 12  # of the edits that mend all, to try on other numbers
 
 
@@ -27,14 +30,20 @@ class Lead:
     causes: dict[int, str] = field(default_factory=dict)  # by the gradient that an edit put right
 
     def after(self, step: Step, share: float = 1.0) -> Lead | None:
+        """A large edit that helps a little is more likely to do so by chance than a small one."""
+        gain = self.trials.progress(step.outcome) - self.trials.progress(self.trials.outcome)
+        share *= min(max(gain, 0.25), 4) ** 1.5 / 3 / step.edit.cost**2
+        return self.to(self.trials.after(step), share, step.edit.cause)
+
+    def to(self, version: Version, share: float, cause: str = "") -> Lead | None:
         old = self.trials
         try:
-            new = Trials(old.program, old.truth, old.wanted, old.after(step))
+            new = Trials(old.program, old.truth, old.wanted, version)
         except Exception:  # the edit ran as an expression, but not in its place in the source
             return None
-        mended = dict.fromkeys(old.wrong - new.wrong, step.edit.cause)
+        mended = dict.fromkeys(old.wrong - new.wrong, cause)
         is_sure = mended or new.outcome.errors < old.outcome.errors
-        promise = self.promise * share * (6 if is_sure else 0.7)
+        promise = min(self.promise, 2) * (max(3 * share, 1) if is_sure else share / 2)
         return Lead(new, self.edits + 1, promise, self.causes | mended)
 
 
@@ -66,32 +75,40 @@ class Search:
         trials, keys = lead.trials, lead.trials.suspects
         whole = [key for key in keys if trials.wrong <= trials.reach(key)]
         partial = [key for key in keys if key not in whole]
-        # The kind of edit, the sites, and whether to run only the edits that give a true gradient.
-        plan = [(Round.SMALL, whole, False), (Round.SINGLE, whole, True)]
-        plan += [(Round.SMALL, partial, False), (Round.SINGLE, partial, True)]
-        for group in (keys[:1], keys[1:]):
-            plan += [(Round.SINGLE, group, False), (Round.COMPOUND, group, False)]
-        plan += [(Round.PAIRED, keys, True)]
-        is_slow = trials.outcome.counts.total() > _LONG_RUN
-        plan = [(Round.SMALL, whole, True), plan[1], plan[0], *plan[2:]] if is_slow else plan
+        # In each stage: the kinds of edit, the sites, and whether to run the unlikely edits too.
+        plan: list[tuple[list[Kind], list[Key], bool]] = [
+            ([SmallEdits], whole, False),
+            ([SmallEdits, statement_edits], whole, True),
+            ([SingleEdits], whole, False),
+            ([CompoundEdits], whole[:1], False),
+            ([SmallEdits, statement_edits], partial, True),
+            ([SingleEdits], partial, False),
+            ([CompoundEdits, new_statements], keys[:4], False),
+            ([SingleEdits], keys[:1], True),
+            ([CompoundEdits, new_statements], keys, False),
+            ([SingleEdits], keys, True),
+            ([CompoundEdits], keys, True),
+        ]
         helpful: list[Step] = []
         complete: list[Step] = []
-        for stage, (kind, group, likely_only) in enumerate(plan):
+        for stage, (kinds, group, thorough) in enumerate(plan):
             for key in group:
-                # A site can hold any object. One that edits cannot handle must not cost the report.
-                with contextlib.suppress(Exception):
-                    for step in trials.steps(key, kind, likely_only=likely_only):
-                        (complete if trials.is_done(step) else helpful).append(step)
+                for kind in kinds:
+                    # A site can hold any object. One that edits cannot handle is passed over.
+                    with contextlib.suppress(Exception):
+                        for step in trials.steps(key, kind, thorough=thorough):
+                            (complete if trials.is_done(step) else helpful).append(step)
                 if not complete:
-                    yield self._leads(lead, helpful) if stage > 2 else []
-                elif stage > 3 or trials.program.is_late:
+                    yield self._leads(lead, helpful) if stage > 4 else []
+                elif stage > 5 or trials.program.is_late:
                     break
             complete.sort(key=trials.taste)
-            best = complete[0] if complete and stage == 0 and not trials.program.is_late else None
-            if best and best.key != keys[0] and best.edit.cause != "dropped_path":
-                continue  # it may only cancel a slip, which the next round can mend at its root
+            if complete and stage < 2 and complete[0].key != keys[0] and not trials.program.is_late:
+                continue  # it may only cancel a slip, which the next stage can mend at its root
             self._accept(lead, complete)
             yield self._leads(lead, helpful) if stage > 1 else []
+            if stage == 5 and self._best is None and not lead.edits:
+                yield list(filter(None, (lead.to(version, 1) for version in trials.openings())))
 
     def _leads(self, lead: Lead, steps: list[Step]) -> list[Lead]:
         """Takes the best new step at each of the two best sites, and forgets the other steps."""

@@ -11,25 +11,30 @@ from typing import Any
 import numpy as np
 
 from .edits import Edit, Editor, factors_of, is_literal, is_operation, quoted
-from .scope import is_number, is_numeric, last_name
+from .scope import TINY, is_number, is_numeric, last_name
 
 _SIGN = "The sign is the wrong way round here."
 _LAYOUT = (
     "Going back through a product, the other factor is transposed and keeps its side, so that "
     "each gradient is laid out like its value."
 )
-_AXIS = "The sum must run over just the axes along which the forward pass shared the value."
+_AXIS = "The sum must run over just the axes along which the forward pass shared the value"
+_INDEX = "The index must pick the elements that this gradient belongs to"
 _STEPS = "The backward pass must visit every step of the forward pass, from the last to the first."
-_MEAN = "The gradients from all the uses of a value add up: take their sum, not their mean."
-_CONFUSED = [
-    pair.split()
-    for pair in (
-        *("sum mean", "cos sin", "maximum minimum", "max min", "argmax argmin", "exp log"),
-        *("zeros ones", "zeros_like ones_like", "sqrt square", "abs sign"),
-    )
-]
+_FORMULA = "The derivative has another formula"
+_PLACES = {"[]": _INDEX, "range": "The loop misses steps, or takes too many", "sum": _AXIS}
+_CONFUSED = {  # a function, the one that it is written for, and why
+    "mean": ("sum", "The gradients from all the uses of a value add up"),
+    "sum": ("mean", "The forward pass takes a mean, so each element has only its share"),
+    "ones": ("zeros", "A sum of gradients starts from zero"),
+    "ones_like": ("zeros_like", "A sum of gradients starts from zero"),
+    "argmin": ("argmax", "The gradient goes to the element that the forward pass picked"),
+    "min": ("max", "The gradient goes to the element that the forward pass picked"),
+    "sin": ("cos", "The derivative of sin is cos"),
+    "cos": ("sin", "The derivative of cos is minus sin"),
+}
 _PRODUCTS = ("dot", "matmul", "outer", "multiply")
-_OPPOSITES = ({"+", "-"}, {"*", "/"}, {"*", "@"}, {">", "<="}, {"<", ">="})
+_OPPOSITES = ({"+", "-"}, {"*", "/"}, {"*", "@"}, {">", "<="}, {"<", ">"})
 
 
 class SmallEdits(Editor):
@@ -49,29 +54,20 @@ class SmallEdits(Editor):
             yield from self._unwrapped(node)
             yield from self._wrapped(node, value)
 
-    def in_pairs(self) -> Iterator[Edit]:
-        """Two slips in one expression hide each other's fix, so they are tried together."""
-        for a, b in itertools.combinations([edit for edit in self if edit.cost < 1.4], 2):
-            if all(p[1] <= q[0] or q[1] <= p[0] for p in a.splices for q in b.splices):
-                reason = " ".join(dict.fromkeys([a.reason, b.reason]))
-                yield Edit(a.splices + b.splices, reason, cost=a.cost + b.cost)
-
-    def _instead(self, node: ast.expr, text: str, cost: float = 1, fault: str = "") -> Edit:
-        """An index means little alone, so the reason quotes what it picks."""
+    def _instead(self, node: ast.expr, text: str, fault: str, cost: float = 1) -> Edit:
+        """A count means little alone, so the reason quotes the subscript or call that it is in."""
         whole: ast.AST = node
         while whole in self.parents and not isinstance(whole, ast.Subscript | ast.Call):
             whole = self.parents[whole]
-        is_count = type(self.values[node]) is int
-        if is_count and isinstance(whole, ast.Subscript) and whole is not node:
-            fault = "The index is off"
-        elif is_count and last_name(getattr(whole, "func", whole)) == "range":
-            fault = "The loop misses steps, or takes too many"
-        else:
-            whole = node
+        place = (
+            "[]" if isinstance(whole, ast.Subscript) else last_name(getattr(whole, "func", node))
+        )
+        is_placed = type(self.values[node]) is int and place in _PLACES and whole is not node
+        whole, fault = (whole, _PLACES[place]) if is_placed else (node, fault)
         (start, end), (first, last) = self.source.span(whole), self.source.span(node)
         new = self.source.text[start:first] + text + self.source.text[last:end]
-        reason = f"this step needs {quoted(new)}, not {quoted(self.text(whole))}."
-        return self.put(node, text, f"{fault}: {reason}" if fault else f"T{reason[1:]}", cost=cost)
+        reason = f"{fault}: this step needs {quoted(new)}, not {quoted(self.text(whole))}."
+        return self.put(node, text, reason, cost=cost)
 
     def _swapped(self, a: ast.AST, b: ast.AST, reason: str = "", cause: str = "formula") -> Edit:
         splices = (*self.span(a), self.operand(b)), (*self.span(b), self.operand(a))
@@ -80,20 +76,17 @@ class SmallEdits(Editor):
 
     def _numbers(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         if isinstance(value, bool):
-            yield self.put(node, str(not value), "A gradient has the shape of its value.", "shape")
-        if not is_number(value):
-            return
-        parent = self.parents.get(node)
-        fault = f"The {'exponent' if is_operation(parent, ast.Pow) else 'constant'} is wrong"
-        for other in {value + 1, value - 1, -value, 2 * value, value / 2, 0, 1, 2, -1, 0.5}:
-            edit = self._instead(node, f"{other:g}", 1 + 0.05 * abs(other - value), fault)
-            yield edit._replace(reason=_AXIS) if self._is_axis(node) else edit
-        counters = [n for n, v in self.scope.names.items() if type(v) is int and n.isidentifier()]
-        for name in () if self._is_axis(node) else dict.fromkeys([*self.scope.numbers, *counters]):
-            yield self._instead(node, name, 1.2, fault)
-
-    def _is_axis(self, node: ast.expr) -> bool:
-        return isinstance(self.source.parents.get(node), ast.keyword)
+            yield self._instead(node, str(not value), "An argument is wrong")
+        elif is_number(value):
+            is_power = is_operation(self.parents.get(node), ast.Pow)
+            fault = f"The {'exponent' if is_power else 'constant'} is wrong"
+            for other in {value + 1, value - 1, -value, 2 * value, value / 2, 0, 1, 2, -1, 0.5}:
+                yield self._instead(node, f"{other:g}", fault, 1 + 0.04 * abs(other - value))
+            counters = [
+                n for n, v in self.scope.names.items() if type(v) is int and n.isidentifier()
+            ]
+            for name in dict.fromkeys([*self.scope.numbers, *counters]):
+                yield self._instead(node, name, fault, 1.3)
 
     def _is_indexed(self, node: ast.expr) -> bool:
         return isinstance(parent := self.parents.get(node), ast.Subscript) and parent.value is node
@@ -101,20 +94,18 @@ class SmallEdits(Editor):
     def _names(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         scope, text = self.scope, self.text(node)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or text.startswith("len("):
-            fault = f"The wrong {'function' if callable(value) else 'value'} is used"
+            what = "function" if callable(value) else "count" if type(value) is int else "value"
             for other, given in (scope.names | (scope.numbers if is_number(value) else {})).items():
                 if other in scope.functions if callable(value) else _is_like(given, value):
                     shared = len(set(text) & set(other)) / len(set(text) | set(other))
                     is_clumsy = other[-1] == "]" and self._is_indexed(node)  # as in `H[1:][t]`
-                    yield self._instead(node, other, 1.3 - 0.3 * shared + is_clumsy, fault)
+                    cost = 1.3 - 0.3 * shared + is_clumsy
+                    yield self._instead(node, other, f"The wrong {what} is used", cost)
         is_negated = isinstance(self.parents.get(node), ast.UnaryOp)
         if isinstance(value, int | np.integer) and not is_negated:
-            yield from (self._instead(node, f"{text} {sign} 1", 1.2) for sign in "+-")
-        if size := re.fullmatch(r"len\((.+)\)|(.+)\.(size|shape\[.+\])", text):
-            for form in ("len({})", "{}.shape[1]", "{}.size"):
-                yield self._instead(
-                    node, form.format(size[1] or size[2]), 0.9, "The count is wrong"
-                )
+            yield from (
+                self._instead(node, f"{text} {s} 1", "A count is off by one", 1.2) for s in "+-"
+            )
         if isinstance(node, ast.Slice):
             yield from self._slices(node)
         indices = node.elts if isinstance(node, ast.Tuple | ast.List) else []
@@ -135,12 +126,14 @@ class SmallEdits(Editor):
         start, end = self.span(left)[1], self.span(right)[0]
         gap, op = self.source.text[start:end], getattr(node, "op", None)
         old = gap.strip(" \t\n\\()")
-        for new in ("+", "-", "*", "/", "@", "**") if op else (">", "<", ">=", "<=", "=="):
+        for new in ("+", "-", "*", "/", "@", "**") if op else (">", "<=", "<", ">=", "=="):
             if new == "**" and type(self.values[node]) is int:
                 continue  # a size that could fill the memory
             reason, cause = f"This step needs `{new}`, not `{old}`.", "formula"
             if {old, new} == {"+", "-"}:
                 reason, cause = f"The term {quoted(self.text(right))} has the wrong sign.", "sign"
+            elif {old, new} == {"*", "/"}:
+                reason += " A factor of the forward pass multiplies going back; a divisor divides."
             elif op is None:
                 reason = f"The condition picks the wrong elements: it needs `{new}`, not `{old}`."
             cost = 1 if {old, new} in _OPPOSITES else 1.2 if op is None and new != "==" else 1.5
@@ -150,24 +143,26 @@ class SmallEdits(Editor):
             # `1 - a`, and a difference that the program has elsewhere, are likely to be right.
             cost = 0.9 + 0.4 * (self.source.text.count(self.text(node)) > 1) + is_literal(left)
             yield self._swapped(left, right, reason, "sign")._replace(cost=cost)
-        elif isinstance(op, ast.Div):
-            yield self._swapped(left, right, "The fraction is upside down.")
 
     def _regrouped(self, node: ast.BinOp) -> Iterator[Edit]:
-        text = self.source.text
-        first, last = self.source.span(node)
+        """Brackets come, or go, or a factor that follows them moves to their first term."""
+        text, parts, (first, last) = self.source.text, self._operands(node), self.source.span(node)
+        pairs = itertools.combinations(map(self.span, parts), 2)
+        ways = [f"{text[first:a]}({text[a:b]}){text[b:last]}" for (a, _), (_, b) in pairs]
+        for part in (part for part in parts if isinstance(part, ast.BinOp)):
+            (start, end), split = self.span(part), self.span(part.left)[1]
+            ways.append(text[first:start] + self.text(part) + text[end:last])
+            ways.append(text[first:split] + text[end:last] + text[split:end])
+        for way in ways:
+            reason = f"The brackets group the wrong terms: this step needs {quoted(way)}."
+            yield self.put(node, way, reason, cost=1.2)
+
+    def _operands(self, node: ast.BinOp) -> list[ast.expr]:
+        found = []
         for part in (node.left, node.right):
-            if isinstance(part, ast.BinOp):
-                (start, end), new = self.span(part), self.text(part)
-                if (start, end) == self.source.span(part):
-                    a, b = (
-                        (node.left, part.left) if part is node.right else (part.right, node.right)
-                    )
-                    start, end = self.span(a)[0], self.span(b)[1]
-                    new = f"({text[start:end]})"
-                new = text[first:start] + new + text[end:last]
-                reason = f"The brackets group the wrong terms: this step needs {quoted(new)}."
-                yield self.put(node, new, reason, cost=1.2)
+            is_bare = self.span(part) == self.source.span(part)
+            found += self._operands(part) if is_bare and isinstance(part, ast.BinOp) else [part]
+        return found
 
     def _dropped(self, node: ast.BinOp) -> Iterator[Edit]:
         what = {ast.Add: "term", ast.Sub: "term", ast.Pow: "power"}.get(type(node.op), "factor")
@@ -179,7 +174,7 @@ class SmallEdits(Editor):
             cause = "scale" if what == "factor" and is_number(self.values[dropped]) else "formula"
             edit = self.put(node, self.operand(kept), reason, cause)
             is_plain = type(self.values[node]) is int or (what == "term" and is_literal(dropped))
-            yield self._instead(node, self.text(kept)) if is_plain else edit
+            yield self._instead(node, self.text(kept), _FORMULA) if is_plain else edit
         factors = factors_of(node)
         for first, second in itertools.pairwise(factors if factors[2:] else ()):
             rest = [self.operand(factor) for factor in factors if factor not in (first, second)]
@@ -192,17 +187,21 @@ class SmallEdits(Editor):
     def _calls(self, node: ast.Call) -> Iterator[Edit]:
         name, function = last_name(node.func), self.text(node.func)
         end, args = self.source.span(node.func)[1], list(map(self.text, node.args))
-        for other in (b if a == name else a for a, b in _CONFUSED if name in (a, b)):
-            reason = _MEAN if name == "mean" else f"This step needs `{other}`, not `{name}`."
+        if name in _CONFUSED:
+            other, why = _CONFUSED[name]
             cause = "scale" if name in ("sum", "mean") else "formula"
+            reason = f"{why}: this step needs `{other}`, not `{name}`."
             yield Edit(((end - len(name), end, other),), reason, cause, 0.7)
+        given = args + list(map(self.text, node.keywords))
+        for kept in itertools.combinations(given, len(given) - 1) if given else ():
+            yield self._instead(node, f"{function}({', '.join(kept)})", "An argument is wrong", 1.1)
         yield from itertools.starmap(self._swapped, itertools.combinations(node.args, 2))
         if name in ("sum", "mean"):
-            kept = args[: not is_numeric(self.values.get(getattr(node.func, "value", node)))]
+            array = args[: not is_numeric(self.values.get(getattr(node.func, "value", node)))]
             axes = [f"axis={axis}" for axis in (0, 1, 2, (0, 1), (1, 2), (2, 3), (0, 2, 3))]
             for axis, keep in itertools.product([*axes, None], [None, "keepdims=True"]):
-                text = f"{function}({', '.join(filter(None, [*kept, axis, keep]))})"
-                yield self.put(node, text, _AXIS, "missing_sum", 1.2)
+                text = f"{function}({', '.join(filter(None, [*array, axis, keep]))})"
+                yield self.put(node, text, f"{_AXIS}.", "missing_sum", 1.05)
         if name == "range":
             yield self.put(node, f"{function}({', '.join(args[1:2] or ['1', *args])})", _STEPS)
             yield self.put(node, f"reversed({function}({args[0]} + 1))", _STEPS, cost=2)
@@ -233,13 +232,12 @@ class SmallEdits(Editor):
         elif isinstance(node, ast.UnaryOp) and not is_literal(node):
             yield self.put(node, self.operand(node.operand), _SIGN, "sign")
         elif isinstance(node, ast.Subscript):
-            yield self._instead(node, self.text(node.value))
-            for total in ("sum", "mean"):
-                reason = f"Every row has a part in this gradient: take their {total}, not one row."
-                yield self.put(node, f"{self.operand(node.value)}.{total}(axis=0)", reason)
+            for index in ["", *(f"[{index}]" for index in self.scope.indices)]:
+                yield self._instead(node, self.operand(node.value) + index, _INDEX, 1.3)
         elif isinstance(node, ast.Call):
             holder = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-            yield from (self._instead(node, self.text(part)) for part in node.args[:2] + holder)
+            for part in node.args[:2] + holder:
+                yield self._instead(node, self.text(part), "A function is applied once too often")
 
     def _wrapped(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         text, scope, numpy = self.operand(node), self.scope, self.scope.np
@@ -255,14 +253,19 @@ class SmallEdits(Editor):
             yield self.put(node, f"-{text}", _SIGN, "sign", cost)
         if isinstance(value, int | np.integer):
             return
-        functions = [*scope.functions, *(f"{numpy}.{name}" for name in ("sqrt", "exp", "tanh"))]
+        functions = [
+            *scope.functions,
+            *(f"{numpy}.{name}" for name in ("sqrt", "exp", "tanh", "sign")),
+        ]
         others = [f"1 - {text}", f"{text} ** 2", f"1 / {text}", f"{text} > 0"]
-        others += [f"{text} + {epsilon}" for epsilon in scope.epsilons]
+        others += [
+            f"{text} + {n}" for n, v in scope.names.items() if is_number(v) and 0 < v <= TINY
+        ]
         for other in others + [f"{function}({text})" for function in functions]:
-            yield self._instead(node, other, 1.4)
+            yield self._instead(node, other, _FORMULA, 1.4)
         if np.ndim(value):
             yield self.put(node, f"{text}.T", _LAYOUT, "transposed")
-            for shaped in (f"{text}[:, None]", f"{text}.ravel()"):
+            for shaped in (f"{text}.ravel()", *(f"{text}[{index}]" for index in scope.indices)):
                 reason = f"The shapes must line up: this step needs {quoted(shaped)}."
                 yield self.put(node, shaped, reason, "shape", 1.5)
             axes = [f", axis={axis}" for axis in range(value.ndim)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -14,6 +15,10 @@ from .scope import Scope, fingerprint
 from .source import Source, Splice
 
 _ADDS_UP = "A value that is used several times gets the sum of the gradients of all its uses"
+_LABELS = "Softmax with cross-entropy gives the probabilities minus 1 at the true class."
+# From one parameter's names to another's: the next layer's, the last layer's, or the bias's.
+_TWINS = [(rf"(?<=[A-Za-z_]){a}\b|(?<=[A-Za-z]){a}(?=_)", b) for a, b in ("12", "21", "23")]
+_TWINS += [(r"(?<![A-Za-ce-z])[Ww](?![a-z])", "b")]
 
 
 def statement_edits(scope: Scope) -> Iterator[Edit]:
@@ -33,8 +38,7 @@ def statement_edits(scope: Scope) -> Iterator[Edit]:
 
 
 def _other_assignment(scope: Scope, statement: ast.Assign | ast.AugAssign) -> Iterator[Edit]:
-    source = scope.source
-    target = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
+    source, target = scope.source, _target(statement)
     name, value = source.text_of(target), source.text_of(statement.value)
     start, end = source.span(target)[1], source.span(statement.value)[0]
     gap = source.text[start:end]
@@ -61,21 +65,46 @@ def _other_assignment(scope: Scope, statement: ast.Assign | ast.AugAssign) -> It
     if old == "=" and value in scope.data:
         reason = f"Without a copy, a later change to `{name}` also changes `{value}`."
         yield Edit(((*source.span(statement.value), f"{value}.copy()"),), reason)
-    if old != "=" or isinstance(target, ast.Subscript):
-        array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
-        counts = [text for text, number in scope.numbers.items() if number > 1]
-        for count in counts[:4] if np.ndim(scope.value(name)) else ():
-            reason = f"The loss is a mean, so its gradient is divided by `{count}` too."
-            line = _after(source, statement, f"{array} /= {count}", statement)
-            yield Edit((line,), reason, "scale", 2)
-    # Where the loss picks out the true class, its gradient has a -1 at the same places.
-    picks = [node.slice for node in scope.written.values() if isinstance(node, ast.Subscript)]
-    for index in dict.fromkeys(ast.unparse(pick).removeprefix("(") for pick in picks):
-        index = index[:-1] if index.count(")") > index.count("(") else index
-        if old == "=" and not index.isdigit() and scope.values(f"({value})[{index}] - 1"):
-            reason = "Softmax with cross-entropy gives the probabilities minus 1 at the true class."
-            line = _after(source, statement, f"{name}[{index}] -= 1", statement)
-            yield Edit((line,), reason, "dropped_path", 2)
+
+
+def new_statements(scope: Scope) -> Iterator[Edit]:
+    """The statement writes to a part of its array, or a line like one of the program's follows."""
+    source, statement = scope.source, scope.statement
+    if not isinstance(statement, ast.Assign | ast.AugAssign):
+        return
+    target, text = _target(statement), source.text_of(statement)
+    array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
+    operands = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name | ast.Subscript)]
+    operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n)))]
+    for index in (index for index in scope.indices if scope.values(f"{array}[{index}] + 1")):
+        place = f"{array}[{index}]"
+        yield Edit((_after(source, statement, f"{place} -= 1"),), _LABELS, "dropped_path", 2)
+        edit = Edit(((*source.span(target), place),), f"Only `{place}` has a part in this step.")
+        yield edit
+        for end in (source.span(operand)[1] for operand in operands):
+            yield edit._replace(splices=(*edit.splices, (end, end, f"[{index}]")))
+    for twin in (re.sub(old, new, text) for old, new in _TWINS if re.search(old, text)):
+        reason = "A step is missing: another parameter needs the same one as this."
+        yield Edit((_after(source, statement, twin),), reason, "dropped_path", 2)
+
+
+def blank_lines(scope: Scope) -> Iterator[Edit]:
+    """`x = x`, for later edits to fill in: after a write in place, or at the end of a loop."""
+    source, statement = scope.source, scope.statement
+    written = _names(statement, ast.Store)
+    is_in_place = source.text_of(statement).startswith(tuple(f"{name}[" for name in written))
+    places = {name: statement for name in written if is_in_place}
+    if isinstance(loop := source.parents[statement], ast.For | ast.While):
+        before = [s for s in _block(source, loop) if s.lineno < loop.lineno][-3:]
+        carried = _names(loop, ast.Load) & {name for s in before for name in _names(s, ast.Store)}
+        unfilled = {name for name in scope.data if not any(map(np.any, scope.values(name) or ()))}
+        places = dict.fromkeys(carried | unfilled, loop.body[-1])
+    for name in (name for name in scope.data if name in places):
+        yield Edit((_after(source, places[name], f"{name} = {name}"),), "A step is missing here.")
+
+
+def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
+    return statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
 
 
 def _moves(scope: Scope, statement: ast.stmt) -> Iterator[Edit]:
@@ -133,8 +162,8 @@ def _lines(source: Source, statement: ast.stmt) -> tuple[int, int]:
     return source.text.rfind("\n", 0, start) + 1, (source.text + "\n").index("\n", end)
 
 
-def _after(source: Source, statement: ast.stmt, text: str, level: ast.stmt) -> Splice:
-    """Puts `text` on new lines after `statement`, indented as `level` is."""
+def _after(source: Source, statement: ast.stmt, text: str, level: ast.stmt | None = None) -> Splice:
+    """Puts `text` on new lines after `statement`, indented as that is, or as `level` is."""
+    level, end = level or statement, _lines(source, statement)[1]
     indent = source.text[_lines(source, level)[0] : source.span(level)[0]]
-    end = _lines(source, statement)[1]
     return end, end, "\n" + textwrap.indent(textwrap.dedent(text), indent)

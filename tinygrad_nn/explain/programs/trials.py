@@ -5,35 +5,19 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Callable, Iterator
-from enum import IntEnum
 from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .chain_rule import ChainRuleEdits
-from .edits import Edit
+from .edits import Edit, Kind
 from .evidence import Evidence
 from .program import Key, Outcome, Program, Version
-from .scope import Scope, Variables, copies, evaluator, fingerprint, variables_of
+from .scope import Scope, Variables, copies, evaluator, fingerprint, shape_of, variables_of
 from .small_edits import SmallEdits
-from .statements import statement_edits
+from .statements import blank_lines
 from .truth import Truth
-
-
-class Round(IntEnum):
-    """The kinds of edit, from the smallest to the most inventive."""
-
-    SMALL, SINGLE, COMPOUND, PAIRED = range(4)
-
-
-_EDITS: dict[Round, Callable[[Scope], Iterator[Edit]]] = {
-    Round.SMALL: lambda scope: iter(SmallEdits(scope)),
-    Round.SINGLE: lambda scope: ChainRuleEdits(scope).single(),
-    Round.COMPOUND: lambda scope: ChainRuleEdits(scope).compound(),
-    Round.PAIRED: lambda scope: SmallEdits(scope).in_pairs(),
-}
 
 
 class Step(NamedTuple):
@@ -49,37 +33,47 @@ class Trials(Evidence):
         super().__init__(program, truth, wanted, version)
         self._scopes: dict[Key, Scope] = {}
         self._outcomes: dict[Any, Outcome | None] = {}
-        self._tried: set[Any] = set()  # statements, and edits to them
+        self._waiting: dict[tuple[Key, Kind], list[tuple[Edit, list[Any]]]] = {}
+        self._tried: set[Any] = set()  # edits to whole statements
 
-    def steps(self, key: Key, kind: Round, *, likely_only: bool) -> Iterator[Step]:
-        """An edit is likely if it makes the site give a true gradient. Those run first."""
-        if kind != Round.SMALL and not self._may_lack_something(key):
-            return
-        scope, likely, others = self._scope(key), [], []
-        shape = _shape(scope.current[0]) if scope.current else None
-        may_reshape = self._has_shape_fault or not self.truth.by_autograd
-        for edit in _EDITS[kind](scope):
+    def steps(self, key: Key, kind: Kind, *, thorough: bool) -> Iterator[Step]:
+        """Edits that make the site give a true gradient. The others wait for a `thorough` call."""
+        if (key, kind) not in self._waiting:
+            self._waiting[key, kind] = []
+            if not isinstance(kind, type) or kind is SmallEdits or self._may_lack_something(key):
+                yield from self._likely_steps(key, kind)
+        while thorough and self._waiting[key, kind]:
+            yield from self._expression_steps(key, *self._waiting[key, kind].pop(0))
+
+    def _likely_steps(self, key: Key, kind: Kind) -> Iterator[Step]:
+        scope, landmarks = self._scope(key), self.truth.landmarks
+        shape = shape_of(scope.current[0]) if scope.current else None
+        is_true = kind is not SmallEdits and self.landmarks(key)  # so only a term can be missing
+        for edit in kind(scope):
             self.program.check_time()
             self.work += 1
-            if (values := scope.values(edit.applied(scope))) is None:
+            if not all(scope.start <= a and b <= scope.end for a, b, _ in edit.splices):
+                yield from self._statement_steps(key, edit)
+            elif (values := scope.values(edit.applied(scope))) is None:
                 continue
-            if edit.scaled or any(map(self.truth.landmarks.find, values)):
-                likely.append((edit, values))
-            elif (kind == Round.SMALL and may_reshape) or shape in (None, _shape(values[0])):
-                others.append((edit, values))
-        # A helper's local derivative is no gradient, so none of its edits looks likely.
-        is_helper = kind == Round.SINGLE and isinstance(scope.statement, ast.Return)
-        is_hopeless = kind != Round.SMALL and self.landmarks(key)
-        is_thorough = (is_helper or not likely_only) and not is_hopeless
-        for edit, values in likely:
-            for step in self._expression_steps(key, edit, values):
-                is_thorough &= kind == Round.SMALL or not self.is_done(step)
-                yield step
-        for edit, values in others if is_thorough else ():
-            yield from self._expression_steps(key, edit, values)
-        if kind == Round.SMALL and scope.statement not in self._tried:
-            self._tried.add(scope.statement)
-            yield from self._statement_steps(key)
+            elif edit.scaled is not None:
+                shares = set().union(*map(landmarks.shares, scope.current or (), values))
+                yield from self._scaled_steps(key, edit, shares)
+                if edit.cause == "scale":
+                    yield from self._expression_steps(key, edit, values)
+                elif shape == shape_of(values[0]):
+                    self._waiting[key, kind].append((edit, values))
+            elif any(map(landmarks.find, values)):
+                yield from self._expression_steps(key, edit, values)
+            elif not is_true:
+                may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
+                if (kind is SmallEdits and may_reshape) or shape in (None, shape_of(values[0])):
+                    self._waiting[key, kind].append((edit, values))
+
+    def openings(self) -> Iterator[Version]:
+        """Versions with a line that does nothing yet, where a step may be missing."""
+        found = {(key[0], e): key for key in self.suspects for e in blank_lines(self._scope(key))}
+        return (self._edited(key, edit) for (_, edit), key in found.items())
 
     def is_done(self, step: Step) -> bool:
         return not (step.outcome.errors or self.wrong_in(step.outcome))
@@ -96,9 +90,7 @@ class Trials(Evidence):
 
     def after(self, step: Step) -> Version:
         edit = step.edit.tidied(self._scope(step.key))
-        if (name := self.gradient_of(step.key, step.outcome)) not in ("", *self.program.names):
-            reason = f"{edit.reason} The line then gives the gradient with respect to `{name}`."
-            edit = edit._replace(reason=reason)
+        edit = edit._replace(reason=edit.reason + self.purpose(step.key, step.outcome))
         return self._edited(step.key, edit)
 
     def _edited(self, key: Key, edit: Edit) -> Version:
@@ -119,7 +111,7 @@ class Trials(Evidence):
         if key not in self._scopes:
             moments: list[Variables] = []
             count, turns = self.outcome.counts[key], itertools.count()
-            chosen = {0, count // 2, count - 1, *((1, 2) if self.outcome.errors else ())}
+            chosen = {0, 1, count // 2, count - 1}
 
             def copying(compute: Callable[[], Any], frame: FrameType) -> Any:
                 if next(turns) in chosen and not (moments and self.program.hooks.outcome.errors):
@@ -138,26 +130,29 @@ class Trials(Evidence):
         if (mark := (key, text if is_hidden else fingerprint(values))) not in self._outcomes:
             evaluate = evaluator(text)
             outcome = self.run(key, lambda _, frame: evaluate(frame.f_globals, variables_of(frame)))
-            if outcome is not None and not self._helps(outcome, key):
+            if outcome is not None and not self._helps(outcome):
                 outcome.values = {}
             self._outcomes[mark] = outcome
         if (outcome := self._outcomes[mark]) is None:
             return
         if edit.scaled is not None:
-            for scaled in itertools.chain(*map(edit.scaled, self._shares(outcome))):
-                if (given := scope.values(scaled.applied(scope))) is not None:
-                    yield from self._expression_steps(key, scaled, given)
+            yield from self._scaled_steps(key, edit, self._shares(outcome))
         elif outcome.values:
             yield Step(key, edit, outcome)
 
-    def _statement_steps(self, key: Key) -> Iterator[Step]:
-        for edit in statement_edits(self._scope(key)):
-            if (key[0], edit.splices) not in self._tried:
-                self._tried.add((key[0], edit.splices))
-                self.work += 100  # the function is compiled again
-                outcome = self.program.attempt(self.truth.point, self._edited(key, edit))
-                if outcome is not None and self._helps(outcome):
-                    yield Step(key, edit, outcome)
+    def _scaled_steps(self, key: Key, edit: Edit, shares: set[float]) -> Iterator[Step]:
+        scope = self._scope(key)
+        for scaled in itertools.chain(*map(edit.scaled, shares)) if edit.scaled else ():
+            if (values := scope.values(scaled.applied(scope))) is not None:
+                yield from self._expression_steps(key, scaled, values)
+
+    def _statement_steps(self, key: Key, edit: Edit) -> Iterator[Step]:
+        if (key[0], edit.splices) not in self._tried:
+            self._tried.add((key[0], edit.splices))
+            self.work += 100  # the function is compiled again
+            outcome = self.program.attempt(self.truth.point, self._edited(key, edit))
+            if outcome is not None and self._helps(outcome):
+                yield Step(key, edit, outcome)
 
     def _shares(self, outcome: Outcome) -> set[float]:
         """Gradients are linear in an added term, so one run shows how much of it is missing."""
@@ -176,15 +171,11 @@ class Trials(Evidence):
     def _progress(self) -> float:
         return self.progress(self.outcome)
 
-    def _helps(self, outcome: Outcome, key: Key = (-1, -1)) -> bool:
+    def _helps(self, outcome: Outcome) -> bool:
         if not self.truth.has_same_loss(outcome):
             return False
         if not (wrong := self.wrong_in(outcome)) and not outcome.errors:
             return True
-        old = self.outcome.values.get(key)
-        is_reshaped = old and _shape(old[0]) != _shape(outcome.values.get(key, old)[0])
-        if len(wrong) == len(self.wrong) and is_reshaped and not self._has_shape_fault:
-            return False
         is_nearer = len(wrong) <= len(self.wrong) and self.progress(outcome) > self._progress + 0.25
         return is_nearer and bool(self.changed_in(outcome) or self.outcome.errors)
 
@@ -192,9 +183,5 @@ class Trials(Evidence):
     def _has_shape_fault(self) -> bool:
         hands, truths = self.outcome.gradients, self.truth.gradients
         return bool(self.outcome.errors) or any(
-            _shape(hands[i]) != truths[i].shape for i in self.wrong
+            shape_of(hands[i]) != truths[i].shape for i in self.wrong
         )
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return getattr(value, "shape", ())

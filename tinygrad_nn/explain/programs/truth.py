@@ -92,6 +92,11 @@ class Truth:
             return False
         return not self.errors(index, hand).any()
 
+    def share_right(self, index: int, hand: Array | None) -> float:
+        if hand is None or hand.shape != (true := self.gradients[index]).shape:
+            return 0
+        return float(np.mean(np.abs(hand - true) < 1e-6 * np.abs(true)))
+
     def has_same_loss(self, outcome: Outcome) -> bool:
         return math.isclose(outcome.loss, self.outcome.loss, rel_tol=1e-13)
 
@@ -151,7 +156,7 @@ class Truth:
     def _probe(self, index: int) -> Probe:
         def loss(array: Array) -> float:
             arrays = [array if i == index else a for i, a in enumerate(self.point.arrays)]
-            outcome = self._program.attempt(self.point.at(arrays), self.version)
+            outcome = self._program.attempt(self.point._replace(arrays=arrays), self.version)
             return math.nan if outcome is None else outcome.loss
 
         noise = 64 * float(np.finfo(self._precision).eps) * max(abs(self.outcome.loss), 0.1)
