@@ -13,19 +13,20 @@ import numpy as np
 from .edits import Edit, Editor, factors_of, is_literal, is_operation, quoted
 from .scope import CLOSE, OPEN, is_numeric, shape_of
 
-_DERIVATIVES = {
-    "{a} * (1 - {a})": "the sigmoid, written with its output `{a}`",
-    "1 - {a} ** 2": "tanh, written with its output `{a}`",
-    "{a} > 0": "ReLU, which is 1 where `{a}` is positive and 0 elsewhere",
-    "1 - {np}.tanh({a}) ** 2": "tanh at its input `{a}`",
-    "1 / (1 + {np}.exp(-{a}))": "softplus at its input `{a}`",
-    "{np}.cos({a})": "sin at its input `{a}`",
-    "{np}.exp({a})": "exp at its input `{a}`",
-    "{np}.sign({a})": "the absolute value at `{a}`",
-    "2 * {a}": "the square of `{a}`",
-    "{np}.clip({a}, -1, 1)": "the Huber loss at `{a}`",
-    "{np}.where({a} > 0, 1, {np}.exp({a}))": "ELU at its input `{a}`",
-}
+# Each formula, a word that a program which needs it holds, and what it is the derivative of.
+_DERIVATIVES = [
+    ("{a} * (1 - {a})", "", "the sigmoid, written with its output `{a}`"),
+    ("1 - {a} ** 2", "", "tanh, written with its output `{a}`"),
+    ("{a} > 0", "", "ReLU, which is 1 where `{a}` is positive and 0 elsewhere"),
+    ("1 - {np}.tanh({a}) ** 2", "tanh", "tanh at its input `{a}`"),
+    ("1 / (1 + {np}.exp(-{a}))", "log", "softplus at its input `{a}`"),
+    ("{np}.cos({a})", "sin(", "sin at its input `{a}`"),
+    ("{np}.exp({a})", "exp", "exp at its input `{a}`"),
+    ("{np}.sign({a})", "abs", "the absolute value at `{a}`"),
+    ("2 * {a}", "", "the square of `{a}`"),
+    ("{np}.clip({a}, -1, 1)", "abs", "the Huber loss at `{a}`"),
+    ("{np}.where({a} > 0, 1, {np}.exp({a}))", "where", "ELU at its input `{a}`"),
+]
 _PATHS = "Each path from a value to the loss, such as a penalty or a later step, adds its own term."
 _SOFTMAX = (
     "Each output of a softmax depends on all its inputs, so the way back through `{}` needs the "
@@ -43,7 +44,7 @@ class SingleEdits(Editor):
             terms += [f"{scope.np}.sign({a})" for a in terms if _is_shaped(scope.data[a], value)]
             yield from self._terms(node, ["1", *terms])
             if (is_numeric(value) or value is None) and self._is_whole_product(node):
-                yield from self._constants(node)
+                yield from self._constants(node, self.operand(node))
                 yield from self._factors(node, value)
                 yield from self._rules(node, value)
 
@@ -55,17 +56,17 @@ class SingleEdits(Editor):
         is_entry |= getattr(parent, "attr", "") in ("sum", "mean", "dot")
         return is_entry or (isinstance(parent, ast.Call) and node is not parent.func)
 
-    def _constants(self, node: ast.expr) -> Iterator[Edit]:
+    def _constants(self, node: ast.expr, own: str) -> Iterator[Edit]:
         def scaled(share: float) -> Iterator[Edit]:
             for form in self.scope.multiples(abs(factor := 1 + share)):
                 form = f"-{form}" if factor < 0 else form
-                named = quoted(form.replace(" * {}", "").format(1))
+                named = quoted(form.replace(" * {}", "").replace("{}", "1"))
                 size = "small" if abs(factor) > 1 else "large"
                 reason = f"A constant factor is missing: without {named}, the result is too {size}."
                 cost = 1.5 + 0.1 * (node is not self.scope.node)
-                yield self.put(node, form.format(self.operand(node)), reason, "scale", cost)
+                yield self.put(node, form.replace("{}", own), reason, "scale", cost)
 
-        yield self.put(node, f"2 * {self.operand(node)}", "", "scale")._replace(scaled=scaled)
+        yield self.put(node, f"2 * {own}", "", "scale")._replace(scaled=scaled)
         # No one run shows the factor if it feeds back into itself, or beside another slip.
         for n in {2, *self.scope.numbers.values()} if node is self.scope.node else ():
             yield from itertools.chain(scaled(n - 1), scaled(1 / n - 1))
@@ -73,7 +74,7 @@ class SingleEdits(Editor):
     def _terms(self, node: ast.expr, terms: list[str]) -> Iterator[Edit]:
         def scaled(term: str, factor: float) -> Iterator[Edit]:
             for form in self.scope.multiples(abs(factor)):
-                added = form.format(term)
+                added = form.replace("{}", term)
                 reason = f"The term {quoted(added)} is missing. {_PATHS}"
                 text = f"{self.operand(node)} {'-' if factor < 0 else '+'} {added}"
                 yield self.put(node, text, reason, "dropped_path", 2)
@@ -89,7 +90,8 @@ class SingleEdits(Editor):
 
     def _multipliers(self, like: Any) -> Iterator[tuple[str, str]]:
         """Factors for a gradient that has the shape of `like`, with a name for each derivative."""
-        scope, forms = self.scope, dict(_DERIVATIVES)
+        scope, program = self.scope, "".join(source.text for source in self.scope.version)
+        forms = {form: name for form, word, name in _DERIVATIVES if word in program}
         for f in scope.functions:
             forms[f"{f}({{a}})"] = forms[f"{f}({{a}}, True)"] = "the activation at `{a}`"
             forms[f"{f}({{a}}) * (1 - {f}({{a}}))"] = "the sigmoid at its input `{a}`"
@@ -99,7 +101,7 @@ class SingleEdits(Editor):
             if a in scope.data and (like is None or _is_shaped(value, like)):
                 for form, name in forms.items():
                     factor = form.replace("{np}", scope.np).replace("{a}", a)
-                    yield factor, f"the derivative of {name.format(a=a)}"
+                    yield factor, f"the derivative of {name.replace('{a}', a)}"
                 yield f"1 - {a}", ""
             if like is None or _fits(value, like):
                 yield a, ""
@@ -149,8 +151,10 @@ class CompoundEdits(SingleEdits):
             parent = self.parents.get(node)
             if parent is None and is_literal(node):  # it is spread over the place that it goes to
                 value = self.scope.value(self.text(getattr(self.scope.statement, "target", node)))
-            is_sum = is_operation(node, ast.Add, ast.Sub)
-            if is_numeric(value) and (is_sum or self._is_whole_product(node)):
+            is_sum = is_operation(node, ast.Add, ast.Sub) and not is_literal(
+                getattr(node, "left", None)
+            )
+            if is_numeric(value) and (is_sum or parent is None or is_operation(parent, ast.Div)):
                 products = list(self._products(value))
                 yield from self._terms(node, products)
                 for text in products:

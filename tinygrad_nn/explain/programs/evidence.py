@@ -26,6 +26,7 @@ class Evidence:
         self.program, self.truth, self.wanted, self.version = program, truth, wanted, version
         self.outcome = program.run(truth.point, version)[0]
         self.wrong = self.wrong_in(self.outcome)
+        self._soundness = self.soundness(self.outcome)
         self.work = 0  # about how many expressions have been evaluated for this version
 
     def run(self, key: Key, override: Override) -> Outcome | None:
@@ -54,10 +55,14 @@ class Evidence:
         conventions = Counter(factors.values())
         return len(factors) + 0.5 * max(conventions.values(), default=0) - 0.3 * len(conventions)
 
-    def progress(self, outcome: Outcome) -> float:
-        """A wrong gradient counts for less the more of its elements are right."""
-        shares = [self.truth.share_right(i, outcome.gradients[i]) for i in self.wrong_in(outcome)]
-        return self.soundness(outcome) - 2 * len(shares) + sum(shares) - min(outcome.errors, 9) / 3
+    def gain(self, outcome: Outcome) -> float:
+        """How much nearer to being right the outcome is than this version's own."""
+        old, like, wrong = self.outcome, self.truth.likeness, self.wrong_in(outcome)
+        turns = [like(i, outcome.gradients[i]) - like(i, old.gradients[i]) for i in wrong]
+        # Many edits turn a gradient towards the truth by chance; a right one seldom turns it away.
+        gain = sum(min(turn / 2, 4 * turn) for turn in turns) + 2 * (len(self.wrong) - len(wrong))
+        gain += (min(old.errors, 9) - min(outcome.errors, 9)) / 3
+        return gain + self.soundness(outcome) - self._soundness
 
     @cached_property
     def _disturbances(self) -> dict[Key, set[int] | None]:
@@ -136,16 +141,19 @@ class Evidence:
         """The sites that may spoil a wrong gradient, with the first doubt first."""
 
         def rank(key: Key) -> tuple[int, ...]:
-            values = self.outcome.values[key]
-            is_idle = not (self.is_computed(key) and self._disturbances[key])
+            values, (node, statement) = self.outcome.values[key], self.site(key)
+            # A line such as `dz = dh` may be all that is left of a step.
+            is_bare = isinstance(node, ast.Name | ast.Constant) and node is getattr(
+                statement, "value", 0
+            )
+            is_idle = not ((self.is_computed(key) or is_bare) and self._disturbances[key])
             # In a loop, the slip is where the values first stop being true gradients.
             marks = list(itertools.takewhile(bool, map(self.truth.landmarks.find, values)))
-            sound = len(marks) + 9 * any(mark.name for mark in self.landmarks(key))
-            works, feeds_right = (
-                all(v is not None for v in values),
-                bool(self.reach(key) - self.wrong),
+            sound = (
+                0 if is_bare else len(marks) + 9 * any(mark.name for mark in self.landmarks(key))
             )
-            return works, self.is_proven(key), is_idle, feeds_right, sound
+            works = all(value is not None for value in values)
+            return works, self.is_proven(key), is_idle, bool(self.reach(key) - self.wrong), sound
 
         keys = [key for key in self._disturbances if self.reach(key) & self.wrong]
         if not self.outcome.errors and any(self.outcome.gradients[i] is None for i in self.wrong):

@@ -59,7 +59,7 @@ class Landmarks:
         size = np.size(value)
         if size < 3 or size not in self._rows or np.shape(value) != np.shape(other):
             return set()
-        rows, start, step = self._rows[size], np.ravel(value) + 0.0, np.ravel(other - value)
+        rows, start, step = self._rows[size], np.ravel(value) + 0.0, np.ravel(other - (value + 0.0))
         # Least squares for each gradient as a * start + b * step; both lack the determinant.
         p, q, uu, uv, vv = rows @ start, rows @ step, start @ start, start @ step, step @ step
         a, b, determinant = p * vv - q * uv, q * uu - p * uv, uu * vv - uv**2

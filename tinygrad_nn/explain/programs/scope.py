@@ -74,14 +74,14 @@ def is_numeric(value: Any) -> bool:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
-    return getattr(value, "shape", ())
+    return value.shape if isinstance(value, np.ndarray) else ()
 
 
 class Scope:
     """A site, with copies of its variables from a few of the times that it ran."""
 
     def __init__(self, version: Version, key: Key, moments: list[Variables]) -> None:
-        self._version, self._moments = version, moments
+        self.version, self._moments = version, moments
         self.source = version[key[0]]
         self.node, self.statement = self.source.sites[key[1]]
         self.start, self.end = self.source.span(self.node)
@@ -122,7 +122,7 @@ class Scope:
     def written(self) -> dict[str, ast.expr]:
         """The program's expressions that are safe to evaluate, this function's first."""
         found: dict[str, ast.expr] = {}
-        for source in (self.source, *self._version):
+        for source in (self.source, *self.version):
             for text, node in source.expressions.items():
                 calls = [n for n in ast.walk(node) if isinstance(n, ast.Call)]
                 if all(last_name(call.func) in _PURE_CALLS for call in calls):
@@ -186,7 +186,7 @@ class Scope:
     def numbers(self) -> dict[str, Any]:
         """Sizes and settings that are the same each time, such as `m`, `len(X)` and `reg`."""
         texts = [t for t, n in self.written.items() if isinstance(n, ast.Call | ast.Constant)]
-        texts += [f"({t})" for t, n in self.written.items() if isinstance(n, ast.BinOp)]
+        texts += [f"{OPEN}{t}{CLOSE}" for t, n in self.written.items() if isinstance(n, ast.BinOp)]
         arrays = {text: v for text, v in self.names.items() if isinstance(v, np.ndarray | list)}
         masks = [f"{text}.sum()" for text, v in arrays.items() if getattr(v, "dtype", "") == "?"]
         sizes = [form.format(a) for form in ("len({})", "{}.shape[1]", "{}.size") for a in arrays]

@@ -29,22 +29,17 @@ class Lead:
     promise: float = 1.0
     causes: dict[int, str] = field(default_factory=dict)  # by the gradient that an edit put right
 
-    def after(self, step: Step, share: float = 1.0) -> Lead | None:
-        """A large edit that helps a little is more likely to do so by chance than a small one."""
-        gain = self.trials.progress(step.outcome) - self.trials.progress(self.trials.outcome)
-        share *= min(max(gain, 0.25), 4) ** 1.5 / 3 / step.edit.cost**2
-        return self.to(self.trials.after(step), share, step.edit.cause)
+    def after(self, step: Step, promise: float = 1) -> Lead | None:
+        return self.to(self.trials.after(step), promise, step.edit.cause)
 
-    def to(self, version: Version, share: float, cause: str = "") -> Lead | None:
+    def to(self, version: Version, promise: float, cause: str = "") -> Lead | None:
         old = self.trials
         try:
             new = Trials(old.program, old.truth, old.wanted, version)
         except Exception:  # the edit ran as an expression, but not in its place in the source
             return None
-        mended = dict.fromkeys(old.wrong - new.wrong, cause)
-        is_sure = mended or new.outcome.errors < old.outcome.errors
-        promise = min(self.promise, 2) * (max(3 * share, 1) if is_sure else share / 2)
-        return Lead(new, self.edits + 1, promise, self.causes | mended)
+        causes = self.causes | dict.fromkeys(old.wrong - new.wrong, cause)
+        return Lead(new, self.edits + 1, min(self.promise, 2) * promise, causes)
 
 
 class Search:
@@ -80,11 +75,11 @@ class Search:
             ([SmallEdits], whole, False),
             ([SmallEdits, statement_edits], whole, True),
             ([SingleEdits], whole, False),
-            ([CompoundEdits], whole[:1], False),
+            ([CompoundEdits, new_statements], whole[:2], False),
             ([SmallEdits, statement_edits], partial, True),
             ([SingleEdits], partial, False),
-            ([CompoundEdits, new_statements], keys[:4], False),
-            ([SingleEdits], keys[:1], True),
+            ([new_statements, CompoundEdits], keys[:5], False),
+            ([SingleEdits, CompoundEdits], keys[:1], True),
             ([CompoundEdits, new_statements], keys, False),
             ([SingleEdits], keys, True),
             ([CompoundEdits], keys, True),
@@ -107,20 +102,21 @@ class Search:
                 continue  # it may only cancel a slip, which the next stage can mend at its root
             self._accept(lead, complete)
             yield self._leads(lead, helpful) if stage > 1 else []
-            if stage == 5 and self._best is None and not lead.edits:
-                yield list(filter(None, (lead.to(version, 1) for version in trials.openings())))
+            if stage == 2 and self._best is None and not lead.edits:
+                yield list(filter(None, (lead.to(version, 0.5) for version in trials.openings())))
 
     def _leads(self, lead: Lead, steps: list[Step]) -> list[Lead]:
         """Takes the best new step at each of the two best sites, and forgets the other steps."""
-        steps.sort(key=lambda step: (-lead.trials.progress(step.outcome), lead.trials.taste(step)))
-        chosen: dict[Key, Step] = {}
+        trials, chosen = lead.trials, dict[Key, Step]()
+        steps.sort(key=lambda step: trials.taste(step) - 3 * trials.promise(step))
         for step in steps if lead.edits < _MOST_SLIPS else ():
             mark = fingerprint([step.outcome.gradients, step.outcome.errors])
             if len(chosen) < 2 and step.key not in chosen and mark not in self._followed:
                 self._followed.add(mark)
                 chosen[step.key] = step
         steps.clear()
-        return list(filter(None, map(lead.after, chosen.values(), (1, 0.25))))
+        shared = zip(chosen.values(), (1, 0.3), strict=False)
+        return list(filter(None, (lead.after(s, share * trials.promise(s)) for s, share in shared)))
 
     def _accept(self, lead: Lead, steps: list[Step]) -> None:
         fewest = math.inf

@@ -11,10 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .edits import Edit, Kind
+from .chain_rule import CompoundEdits, SingleEdits
+from .edits import Edit, Kind, is_literal
 from .evidence import Evidence
 from .program import Key, Outcome, Program, Version
-from .scope import Scope, Variables, copies, evaluator, fingerprint, shape_of, variables_of
+from .scope import (
+    Scope,
+    Variables,
+    copies,
+    evaluator,
+    fingerprint,
+    is_numeric,
+    shape_of,
+    variables_of,
+)
 from .small_edits import SmallEdits
 from .statements import blank_lines
 from .truth import Truth
@@ -40,14 +50,14 @@ class Trials(Evidence):
         """Edits that make the site give a true gradient. The others wait for a `thorough` call."""
         if (key, kind) not in self._waiting:
             self._waiting[key, kind] = []
-            if not isinstance(kind, type) or kind is SmallEdits or self._may_lack_something(key):
+            if kind not in (SingleEdits, CompoundEdits) or self._may_lack_something(key):
                 yield from self._likely_steps(key, kind)
         while thorough and self._waiting[key, kind]:
             yield from self._expression_steps(key, *self._waiting[key, kind].pop(0))
 
     def _likely_steps(self, key: Key, kind: Kind) -> Iterator[Step]:
         scope, landmarks = self._scope(key), self.truth.landmarks
-        shape = shape_of(scope.current[0]) if scope.current else None
+        shape = shape_of(scope.current[0]) if scope.current and not is_literal(scope.node) else None
         is_true = kind is not SmallEdits and self.landmarks(key)  # so only a term can be missing
         for edit in kind(scope):
             self.program.check_time()
@@ -72,7 +82,8 @@ class Trials(Evidence):
 
     def openings(self) -> Iterator[Version]:
         """Versions with a line that does nothing yet, where a step may be missing."""
-        found = {(key[0], e): key for key in self.suspects for e in blank_lines(self._scope(key))}
+        keys = [key for key in self.suspects if self._disturbances[key]]
+        found = {(key[0], e): key for key in keys for e in blank_lines(self._scope(key))}
         return (self._edited(key, edit) for (_, edit), key in found.items())
 
     def is_done(self, step: Step) -> bool:
@@ -88,6 +99,13 @@ class Trials(Evidence):
         lives_up_to_its_name = bool(now and not before)
         return cost - 3 * self.soundness(step.outcome) - 0.3 * steady - 6 * lives_up_to_its_name
 
+    def promise(self, step: Step) -> float:
+        """A large edit that helps a little is more likely to do so by chance than a small one."""
+        is_sure = (
+            self.wrong - self.wrong_in(step.outcome) or step.outcome.errors < self.outcome.errors
+        )
+        return min(max(self.gain(step.outcome), 0), 5) * (1 if is_sure else 0.4) / step.edit.cost**2
+
     def after(self, step: Step) -> Version:
         edit = step.edit.tidied(self._scope(step.key))
         edit = edit._replace(reason=edit.reason + self.purpose(step.key, step.outcome))
@@ -99,12 +117,11 @@ class Trials(Evidence):
 
     def _may_lack_something(self, key: Key) -> bool:
         first, *later = self.outcome.values[key]
-        if first is None or not self.is_number(key):
-            return first is None
+        if not (is_numeric(first) and self._disturbances[key]):
+            return first is None or self.is_computed(key)
         if not later and (not np.any(first) or self.reach(key) - self.wrong):
             return False  # zeros to start a sum from, or a value that makes some gradient right
-        is_packed = isinstance(self.version[key[0]].parents[self.site(key).node], ast.Tuple)
-        return not is_packed or self.is_computed(key) or bool(self.landmarks(key))
+        return self.is_number(key) or isinstance(self.site(key).statement, ast.AugAssign)
 
     def _scope(self, key: Key) -> Scope:
         """The site with its variables at its first, middle and last runs, up to any error."""
@@ -130,7 +147,7 @@ class Trials(Evidence):
         if (mark := (key, text if is_hidden else fingerprint(values))) not in self._outcomes:
             evaluate = evaluator(text)
             outcome = self.run(key, lambda _, frame: evaluate(frame.f_globals, variables_of(frame)))
-            if outcome is not None and not self._helps(outcome):
+            if outcome is not None and not self._helps(key, outcome):
                 outcome.values = {}
             self._outcomes[mark] = outcome
         if (outcome := self._outcomes[mark]) is None:
@@ -151,7 +168,7 @@ class Trials(Evidence):
             self._tried.add((key[0], edit.splices))
             self.work += 100  # the function is compiled again
             outcome = self.program.attempt(self.truth.point, self._edited(key, edit))
-            if outcome is not None and self._helps(outcome):
+            if outcome is not None and self._helps((-1, -1), outcome):
                 yield Step(key, edit, outcome)
 
     def _shares(self, outcome: Outcome) -> set[float]:
@@ -167,17 +184,17 @@ class Trials(Evidence):
                     found.add(float(f"{share:.8g}"))
         return found
 
-    @cached_property
-    def _progress(self) -> float:
-        return self.progress(self.outcome)
-
-    def _helps(self, outcome: Outcome) -> bool:
+    def _helps(self, key: Key, outcome: Outcome) -> bool:
         if not self.truth.has_same_loss(outcome):
             return False
         if not (wrong := self.wrong_in(outcome)) and not outcome.errors:
             return True
-        is_nearer = len(wrong) <= len(self.wrong) and self.progress(outcome) > self._progress + 0.25
-        return is_nearer and bool(self.changed_in(outcome) or self.outcome.errors)
+        old, new = (shape_of(o.values.get(key, [0])[0]) for o in (self.outcome, outcome))
+        if len(wrong) > len(self.wrong) or (
+            old != new and wrong == self.wrong and not self._has_shape_fault
+        ):
+            return False
+        return self.gain(outcome) > 0.25 and bool(self.changed_in(outcome) or self.outcome.errors)
 
     @cached_property
     def _has_shape_fault(self) -> bool:

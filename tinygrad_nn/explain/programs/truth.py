@@ -92,10 +92,13 @@ class Truth:
             return False
         return not self.errors(index, hand).any()
 
-    def share_right(self, index: int, hand: Array | None) -> float:
+    def likeness(self, index: int, hand: Array | None) -> float:
+        """From 0 to 1: the squared cosine between `hand` and the true gradient."""
         if hand is None or hand.shape != (true := self.gradients[index]).shape:
             return 0
-        return float(np.mean(np.abs(hand - true) < 1e-6 * np.abs(true)))
+        return float(
+            np.fmax(np.vdot(hand, true) ** 2 / np.vdot(hand, hand) / np.vdot(true, true), 0)
+        )
 
     def has_same_loss(self, outcome: Outcome) -> bool:
         return math.isclose(outcome.loss, self.outcome.loss, rel_tol=1e-13)
