@@ -74,11 +74,12 @@ class _Check:
         self._program, self._tolerance, self._seconds = program, tolerance, seconds
         self._end, self._notes = start + 0.93 * seconds - 0.05, list[str]()
         self._error: Exception | None = None
+        self._others: list[list[Truth]] = []
         with outside_effects(allowed=True) as effects:
             self._first = self._first_run()
         self._writes = bool(effects) or program.given.state.has_open_file
         answers = zip(program.names, self._first.gradients, strict=True)
-        self._wanted = [i for i, (n, g) in enumerate(answers) if n in names or g is not None]
+        program.wanted = [i for i, (n, g) in enumerate(answers) if n in names or g is not None]
         if self._error is None and all(g is None for g in self._first.gradients):
             raise ValueError(
                 f"run gave no gradient for any of {listing(program.names)}: lay grads out like "
@@ -115,10 +116,10 @@ class _Check:
                 program.attempt(program.given, ())
         program.deadline, mended = self._end, None
         with outside_effects(allowed=False), contextlib.suppress(OutOfTime):
-            if self._is_right(truth):
+            if truth.passes():
                 truth, mended = self._hidden_slip(truth)
             elif self._error or any(
-                self._row(truth, i).cause != "rounded" for i in self._wrong(truth)
+                self._row(truth, i).cause != "rounded" for i in truth.wrong_in(truth.outcome)
             ):
                 mended = self._search(truth)
         if self._error is not None:
@@ -149,15 +150,6 @@ class _Check:
         outcomes = ((p, self._program.attempt(p, self._given.version)) for p in points)
         return [self._truth(p) for p, found in outcomes if found and math.isfinite(found.loss)]
 
-    def _is_right(self, truth: Truth, version: Version = ()) -> bool:
-        outcome = self._program.attempt(truth.point, version) if version else truth.outcome
-        if outcome is None or outcome.errors or not truth.has_same_loss(outcome):
-            return False
-        return all(truth.is_right(i, outcome.gradients[i]) for i in self._wanted)
-
-    def _wrong(self, truth: Truth) -> list[int]:
-        return [i for i in self._wanted if not truth.is_right(i, truth.outcome.gradients[i])]
-
     def _verdict(self) -> Truth:
         truth = self._given = self._truth(self._program.given)
         if not truth.has_same_loss(self._first):
@@ -170,10 +162,10 @@ class _Check:
             if elsewhere is not None and truth.has_same_loss(elsewhere):
                 raise ValueError("the loss does not depend on params: read the weights from there")
         hands = [hand for hand in truth.outcome.gradients if hand is not None]
-        if self._is_right(truth) or not all(np.isfinite(hand).all() for hand in hands):
+        if truth.passes() or not all(np.isfinite(hand).all() for hand in hands):
             return truth
         with contextlib.suppress(OutOfTime):
-            for nearby in filter(self._is_right, self._nearby):
+            for nearby in filter(Truth.passes, self._nearby):
                 self._notes.append(
                     "Your numbers lie on a kink, such as ReLU's at 0, where there is no single "
                     "slope. The table is for numbers close by."
@@ -190,7 +182,7 @@ class _Check:
         arrays, notes = truth.point.arrays, self._notes
         can_hide = any(np.isin(a, (0, 1)).all() or not np.ptp(a) for a in arrays if a.size)
         moved = self._truths(shaken(truth.point, 0.1)) if can_hide and not self._writes else []
-        if all(map(self._is_right, moved)):
+        if all(map(Truth.passes, moved)):
             return truth, None
         self._notes = []  # the search's own would puzzle under a table that passes
         mended = self._search(moved[0])
@@ -214,9 +206,9 @@ class _Check:
             elif longest_axis((basis := self._basis(truth)).point) > _LONGEST_AXIS:
                 note = "No fix was sought, as the arrays are too large: pass a few rows."
             else:
-                trials = Trials(program, basis, self._wanted, program.original)
+                trials = Trials(basis, program.original)
                 doubt = trials.first_doubt()
-                if mended := Search(self._confirmer(basis.point)).run(trials):
+                if mended := Search(lambda version: self._doubts(version, basis.point)).run(trials):
                     return mended
                 program.check_time()
         except OutOfTime:
@@ -229,33 +221,28 @@ class _Check:
         program, point = self._program, shaken(self._program.given, 0.5)
         if program.duration > _SLOW_RUN or longest_axis(point) > 100:
             for small in self._truths(shrunk(program, point)):
-                if self._wrong(small) == self._wrong(truth):  # so no size is taken as fixed
+                if small.wrong_in(small.outcome) == truth.wrong_in(
+                    truth.outcome
+                ):  # so no size is taken as fixed
                     return small
         # Some numbers hide a slip, as when every margin of a hinge loss is violated.
         bases = [*self._truths(point, shaken(point, 0.1, scale=-1)), truth]
-        return max(bases, key=lambda basis: len(self._wrong(basis)))
+        return max(bases, key=lambda basis: len(basis.wrong_in(basis.outcome)))
 
-    def _confirmer(self, point: Point) -> Callable[[Version], int | None]:
-        @functools.cache
-        def truths() -> list[list[Truth]]:
-            return [self._truths(*points) for points in others(self._program, point)]
-
-        def confirm(version: Version) -> int | None:
-            is_right = functools.partial(self._is_right, version=version)
-            if not (is_right(self._given) or any(map(is_right, self._nearby))):
-                return None
-            needed, optional = truths()
-            is_sure = needed and all(map(is_right, needed))
-            return sum(not is_right(truth) for truth in optional) if is_sure else None
-
-        return confirm
+    def _doubts(self, version: Version, point: Point) -> float:
+        """How many optional checks on other numbers a version fails; infinity if it is wrong."""
+        if not (self._given.passes(version) or any(t.passes(version) for t in self._nearby)):
+            return math.inf
+        self._others = self._others or [self._truths(*ps) for ps in others(self._program, point)]
+        needed, optional = ([truth.passes(version) for truth in group] for group in self._others)
+        return optional.count(False) if needed and all(needed) else math.inf
 
     def _row(self, truth: Truth, index: int) -> Row:
         name, hand = self._program.names[index], truth.outcome.gradients[index]
         true, found = truth.gradients[index], truth.differences[index]
         row = Row(name, hand, true, found.values, found.verdict, sampled=found.tried)
         if hand is None:
-            row = missing_row(row) if index in self._wanted else row
+            row = missing_row(row) if index in self._program.wanted else row
         elif hand.shape != true.shape:
             hint = f"Yours has shape {hand.shape}, but a gradient has its value's, {true.shape}."
             row.ok, row.causes, row.hint, row.max_error = False, ["shape"], hint, math.inf

@@ -15,17 +15,17 @@ import numpy as np
 from ..words import listing
 from .edits import quoted
 from .landmarks import Landmark
-from .program import Key, Outcome, Override, Program, Version, is_same
+from .program import Key, Outcome, Override, Version, is_same
 from .scope import is_numeric
 from .source import Site
 from .truth import Truth
 
 
 class Evidence:
-    def __init__(self, program: Program, truth: Truth, wanted: list[int], version: Version) -> None:
-        self.program, self.truth, self.wanted, self.version = program, truth, wanted, version
-        self.outcome = program.run(truth.point, version)[0]
-        self.wrong = self.wrong_in(self.outcome)
+    def __init__(self, truth: Truth, version: Version) -> None:
+        self.program, self.truth, self.version = truth.program, truth, version
+        self.outcome = self.program.run(truth.point, version)[0]
+        self.wrong = truth.wrong_in(self.outcome)
         self._soundness = self.soundness(self.outcome)
         self.work = 0  # about how many expressions have been evaluated for this version
 
@@ -36,28 +36,21 @@ class Evidence:
     def site(self, key: Key) -> Site:
         return self.version[key[0]].sites[key[1]]
 
-    def wrong_in(self, outcome: Outcome) -> set[int]:
-        return {i for i in self.wanted if not self.truth.is_right(i, outcome.gradients[i])}
-
     def changed_in(self, outcome: Outcome) -> set[int]:
         old, new = self.outcome.gradients, outcome.gradients
-        return {i for i in self.wanted if not is_same(old[i], new[i], 1e-10)}
-
-    def found_in(self, outcome: Outcome) -> list[tuple[Any, float]]:
-        """Each true gradient that the values hold, with the factor that it is held at."""
-        values = itertools.chain(*outcome.values.values(), outcome.gradients)
-        marks = filter(None, map(self.truth.landmarks.find, values))
-        return [(mark.identity, float(f"{mark.factor:.3g}")) for mark in marks]
+        return {i for i in self.program.wanted if not is_same(old[i], new[i], 1e-10)}
 
     def soundness(self, outcome: Outcome) -> float:
         """How many true gradients the values hold, and how well they keep to one convention."""
-        factors = dict(reversed(self.found_in(outcome)))
+        values = itertools.chain(*outcome.values.values(), outcome.gradients)
+        marks = list(filter(None, map(self.truth.landmarks.find, values)))
+        factors = {mark.identity: float(f"{mark.factor:.3g}") for mark in reversed(marks)}
         conventions = Counter(factors.values())
         return len(factors) + 0.5 * max(conventions.values(), default=0) - 0.3 * len(conventions)
 
     def gain(self, outcome: Outcome) -> float:
         """How much nearer to being right the outcome is than this version's own."""
-        old, like, wrong = self.outcome, self.truth.likeness, self.wrong_in(outcome)
+        old, like, wrong = self.outcome, self.truth.likeness, self.truth.wrong_in(outcome)
         turns = [like(i, outcome.gradients[i]) - like(i, old.gradients[i]) for i in wrong]
         # Many edits turn a gradient towards the truth by chance; a right one seldom turns it away.
         gain = sum(min(turn / 2, 4 * turn) for turn in turns) + 2 * (len(self.wrong) - len(wrong))
@@ -96,6 +89,11 @@ class Evidence:
         is_copy = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Constant)
         return self.is_number(key) and not is_copy and any(v is None or np.any(v) for v in values)
 
+    def is_bare(self, key: Key) -> bool:
+        """Whether the line is like `dz = dh`, which may be all that is left of a step."""
+        node, statement = self.site(key)
+        return isinstance(node, ast.Name | ast.Constant) and node is getattr(statement, "value", 0)
+
     def landmarks(self, key: Key, outcome: Outcome | None = None) -> list[Landmark]:
         """The true gradients that the site gives, if it gives one every time."""
         values = (outcome or self.outcome).values.get(key, [])
@@ -130,22 +128,11 @@ class Evidence:
         return bool(self.gradient_of(key))
 
     @cached_property
-    def blanks(self) -> list[Key]:
-        """The sites of lines that the search has added, and that do nothing yet."""
-        texts = {key: ast.unparse(self.site(key).statement) for key in self._disturbances}
-        edited = [key for key in texts if self.version[key[0]].reasons]
-        return [key for key in edited if re.fullmatch(r"(.+) = \1", texts[key])]
-
-    @cached_property
     def suspects(self) -> list[Key]:
         """The sites that may spoil a wrong gradient, with the first doubt first."""
 
         def rank(key: Key) -> tuple[int, ...]:
-            values, (node, statement) = self.outcome.values[key], self.site(key)
-            # A line such as `dz = dh` may be all that is left of a step.
-            is_bare = isinstance(node, ast.Name | ast.Constant) and node is getattr(
-                statement, "value", 0
-            )
+            values, is_bare = self.outcome.values[key], self.is_bare(key)
             is_idle = not ((self.is_computed(key) or is_bare) and self._disturbances[key])
             # In a loop, the slip is where the values first stop being true gradients.
             marks = list(itertools.takewhile(bool, map(self.truth.landmarks.find, values)))
@@ -158,7 +145,13 @@ class Evidence:
         keys = [key for key in self._disturbances if self.reach(key) & self.wrong]
         if not self.outcome.errors and any(self.outcome.gradients[i] is None for i in self.wrong):
             keys = [key for key in keys if not self.is_number(key)]  # a loop may stop early
-        return self.blanks or sorted(keys, key=rank)
+        lines = {
+            key: ast.unparse(self.site(key).statement)
+            for key in keys
+            if self.version[key[0]].reasons
+        }
+        blanks = [key for key, line in lines.items() if re.fullmatch(r"(.+) = \1", line)]
+        return blanks or sorted(keys, key=rank)  # a line that the search has opened is filled first
 
     def first_doubt(self) -> str:
         def place(key: Key) -> tuple[str, int, str]:

@@ -91,6 +91,7 @@ class Program:
         ]
         self.given = Point(arrays, args, Snapshot(run, params, args))
         self.original: Version = tuple(filter(None, map(Source.of, self.given.state.functions)))
+        self.wanted = list(range(len(arrays)))  # the gradients to check
         self.hooks, self._start = Hooks(), time.monotonic()
         self.deadline, self.duration = math.inf, 0.0  # of the check, and of one plain run
         self._codes: dict[tuple[Source, bool], CodeType] = {}

@@ -85,10 +85,6 @@ class Scope:
         self.source = version[key[0]]
         self.node, self.statement = self.source.sites[key[1]]
         self.start, self.end = self.source.span(self.node)
-        before, after = self.source.text[self.start - 1], self.source.text[self.end :][:1]
-        is_whole = isinstance(self.source.parents[self.node], ast.Assign | ast.AugAssign)
-        if is_whole and before + after == "()" and "\n" not in self.source.text_of(self.node):
-            self.start, self.end = self.start - 1, self.end + 1
         self._globals = self.source.function.__globals__
         self.np = next((name for name, m in self._globals.items() if m is np), "np")
         self._changes_state = True  # as `layer.backward(g)` and `stack.pop()` do

@@ -30,26 +30,20 @@ class Lead:
     causes: dict[int, str] = field(default_factory=dict)  # by the gradient that an edit put right
 
     def after(self, step: Step, promise: float = 1) -> Lead | None:
-        return self.to(self.trials.after(step), promise, step.edit.cause)
-
-    def to(self, version: Version, promise: float, cause: str = "") -> Lead | None:
         old = self.trials
         try:
-            new = Trials(old.program, old.truth, old.wanted, version)
+            new = Trials(old.truth, old.after(step))
         except Exception:  # the edit ran as an expression, but not in its place in the source
             return None
-        causes = self.causes | dict.fromkeys(old.wrong - new.wrong, cause)
+        causes = self.causes | dict.fromkeys(old.wrong - new.wrong, step.edit.cause)
         return Lead(new, self.edits + 1, min(self.promise, 2) * promise, causes)
 
 
 class Search:
-    """`confirm` runs a version on other numbers.
+    """`doubts` runs a version on other numbers, and gives infinity if it is wrong there."""
 
-    It gives None if the version is wrong there, and otherwise how many optional checks it fails.
-    """
-
-    def __init__(self, confirm: Callable[[Version], int | None]) -> None:
-        self._confirm = confirm
+    def __init__(self, doubts: Callable[[Version], float]) -> None:
+        self._doubts = doubts
         self._followed: set[Any] = set()
         self._best: Lead | None = None
 
@@ -103,7 +97,7 @@ class Search:
             self._accept(lead, complete)
             yield self._leads(lead, helpful) if stage > 1 else []
             if stage == 2 and self._best is None and not lead.edits:
-                yield list(filter(None, (lead.to(version, 0.5) for version in trials.openings())))
+                yield list(filter(None, (lead.after(step, 0.5) for step in trials.openings())))
 
     def _leads(self, lead: Lead, steps: list[Step]) -> list[Lead]:
         """Takes the best new step at each of the two best sites, and forgets the other steps."""
@@ -122,7 +116,7 @@ class Search:
         fewest = math.inf
         for step in steps[:_MOST_SPELLINGS]:
             if fewest and (mended := lead.after(step)):
-                doubts = self._confirm(mended.trials.version)
-                if doubts is not None and doubts < fewest:
+                doubts = self._doubts(mended.trials.version)
+                if doubts < fewest:
                     self._best, fewest = mended, doubts
         steps.clear()

@@ -29,9 +29,6 @@ _CONFUSED = {  # a function, the one that it is written for, and why
     "ones": ("zeros", "A sum of gradients starts from zero"),
     "ones_like": ("zeros_like", "A sum of gradients starts from zero"),
     "argmin": ("argmax", "The gradient goes to the element that the forward pass picked"),
-    "min": ("max", "The gradient goes to the element that the forward pass picked"),
-    "sin": ("cos", "The derivative of sin is cos"),
-    "cos": ("sin", "The derivative of cos is minus sin"),
 }
 _PRODUCTS = ("dot", "matmul", "outer", "multiply")
 _OPPOSITES = ({"+", "-"}, {"*", "/"}, {"*", "@"}, {">", "<="}, {"<", ">"})

@@ -131,8 +131,6 @@ def _moves(scope: Scope, statement: ast.stmt) -> Iterator[Edit]:
                 line = _after(source, block[place - 1], early, later)
                 splices = line, (*source.span(later.value), "result")
                 yield Edit(splices, reason, "updated_weights", 2)
-        elif names := _names(statement, ast.Load) & _names(later, ast.Store):
-            yield move(later, statement, f"This line uses `{min(names)}` before that is complete.")
     if place and statement is block[-1] and isinstance(parent, ast.For | ast.While):
         yield move(block[-2], parent, "This step belongs after the loop, where it runs only once.")
     if place and isinstance(loop := block[place - 1], ast.For | ast.While):

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .chain_rule import CompoundEdits, SingleEdits
 from .edits import Edit, Kind, is_literal
 from .evidence import Evidence
-from .program import Key, Outcome, Program, Version
-from .scope import (
-    Scope,
-    Variables,
-    copies,
-    evaluator,
-    fingerprint,
-    is_numeric,
-    shape_of,
-    variables_of,
-)
+from .program import Key, Outcome, Version
+from .scope import Scope, Variables, copies, evaluator, fingerprint, shape_of, variables_of
 from .small_edits import SmallEdits
 from .statements import blank_lines
 from .truth import Truth
@@ -39,8 +28,8 @@ class Step(NamedTuple):
 
 
 class Trials(Evidence):
-    def __init__(self, program: Program, truth: Truth, wanted: list[int], version: Version) -> None:
-        super().__init__(program, truth, wanted, version)
+    def __init__(self, truth: Truth, version: Version) -> None:
+        super().__init__(truth, version)
         self._scopes: dict[Key, Scope] = {}
         self._outcomes: dict[Any, Outcome | None] = {}
         self._waiting: dict[tuple[Key, Kind], list[tuple[Edit, list[Any]]]] = {}
@@ -50,7 +39,9 @@ class Trials(Evidence):
         """Edits that make the site give a true gradient. The others wait for a `thorough` call."""
         if (key, kind) not in self._waiting:
             self._waiting[key, kind] = []
-            if kind not in (SingleEdits, CompoundEdits) or self._may_lack_something(key):
+            if not isinstance(kind, type):
+                yield from self._statement_steps(key, kind)
+            elif kind is SmallEdits or self._may_lack_something(key):
                 yield from self._likely_steps(key, kind)
         while thorough and self._waiting[key, kind]:
             yield from self._expression_steps(key, *self._waiting[key, kind].pop(0))
@@ -62,49 +53,39 @@ class Trials(Evidence):
         for edit in kind(scope):
             self.program.check_time()
             self.work += 1
-            if not all(scope.start <= a and b <= scope.end for a, b, _ in edit.splices):
-                yield from self._statement_steps(key, edit)
-            elif (values := scope.values(edit.applied(scope))) is None:
+            if (values := scope.values(edit.applied(scope))) is None:
                 continue
-            elif edit.scaled is not None:
+            if edit.scaled is not None:
                 shares = set().union(*map(landmarks.shares, scope.current or (), values))
                 yield from self._scaled_steps(key, edit, shares)
-                if edit.cause == "scale":
-                    yield from self._expression_steps(key, edit, values)
-                elif shape == shape_of(values[0]):
-                    self._waiting[key, kind].append((edit, values))
-            elif any(map(landmarks.find, values)):
+            may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
+            fits = shape in (None, shape_of(values[0])) or (kind is SmallEdits and may_reshape)
+            if edit.cause == "scale" if edit.scaled else any(map(landmarks.find, values)):
                 yield from self._expression_steps(key, edit, values)
-            elif not is_true:
-                may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
-                if (kind is SmallEdits and may_reshape) or shape in (None, shape_of(values[0])):
-                    self._waiting[key, kind].append((edit, values))
+            elif fits and (edit.scaled or not is_true):
+                self._waiting[key, kind].append((edit, values))
 
-    def openings(self) -> Iterator[Version]:
-        """Versions with a line that does nothing yet, where a step may be missing."""
+    def openings(self) -> Iterable[Step]:
+        """Steps that add a line which does nothing yet, where one may be missing."""
         keys = [key for key in self.suspects if self._disturbances[key]]
-        found = {(key[0], e): key for key in keys for e in blank_lines(self._scope(key))}
-        return (self._edited(key, edit) for (_, edit), key in found.items())
+        steps = [Step(key, e, Outcome()) for key in keys for e in blank_lines(self._scope(key))]
+        return {(step.key[0], step.edit): step for step in steps}.values()
 
     def is_done(self, step: Step) -> bool:
-        return not (step.outcome.errors or self.wrong_in(step.outcome))
+        return not (step.outcome.errors or self.truth.wrong_in(step.outcome))
 
     def taste(self, step: Step) -> float:
         """Lower for a step that makes the values on the way right too, and that reads better."""
         growth = max(step.edit.growth(self.version[step.key[0]].text), -2)
         cost = step.edit.cost + 0.15 * growth + 0.06 * min(self.suspects.index(step.key), 5)
-        found = self.found_in(step.outcome)
-        steady = sum(dict(reversed(found))[identity] == factor for identity, factor in found)
         before, now = (self.gradient_of(step.key, o, exact=False) for o in (None, step.outcome))
         lives_up_to_its_name = bool(now and not before)
-        return cost - 3 * self.soundness(step.outcome) - 0.3 * steady - 6 * lives_up_to_its_name
+        return cost - 3 * self.soundness(step.outcome) - 6 * lives_up_to_its_name
 
     def promise(self, step: Step) -> float:
         """A large edit that helps a little is more likely to do so by chance than a small one."""
-        is_sure = (
-            self.wrong - self.wrong_in(step.outcome) or step.outcome.errors < self.outcome.errors
-        )
-        return min(max(self.gain(step.outcome), 0), 5) * (1 if is_sure else 0.4) / step.edit.cost**2
+        is_sure = self.wrong - self.truth.wrong_in(step.outcome) or self.outcome.errors
+        return min(self.gain(step.outcome), 5) * (1 if is_sure else 0.4) / step.edit.cost**2
 
     def after(self, step: Step) -> Version:
         edit = step.edit.tidied(self._scope(step.key))
@@ -117,11 +98,11 @@ class Trials(Evidence):
 
     def _may_lack_something(self, key: Key) -> bool:
         first, *later = self.outcome.values[key]
-        if not (is_numeric(first) and self._disturbances[key]):
+        if first is None or not self._disturbances[key]:
             return first is None or self.is_computed(key)
         if not later and (not np.any(first) or self.reach(key) - self.wrong):
             return False  # zeros to start a sum from, or a value that makes some gradient right
-        return self.is_number(key) or isinstance(self.site(key).statement, ast.AugAssign)
+        return self.is_number(key) or self.is_bare(key)
 
     def _scope(self, key: Key) -> Scope:
         """The site with its variables at its first, middle and last runs, up to any error."""
@@ -147,7 +128,8 @@ class Trials(Evidence):
         if (mark := (key, text if is_hidden else fingerprint(values))) not in self._outcomes:
             evaluate = evaluator(text)
             outcome = self.run(key, lambda _, frame: evaluate(frame.f_globals, variables_of(frame)))
-            if outcome is not None and not self._helps(key, outcome):
+            is_reshaped = shape_of(values[0]) != shape_of(self.outcome.values[key][0])
+            if outcome is not None and not self._helps(outcome, is_reshaped=is_reshaped):
                 outcome.values = {}
             self._outcomes[mark] = outcome
         if (outcome := self._outcomes[mark]) is None:
@@ -163,13 +145,14 @@ class Trials(Evidence):
             if (values := scope.values(scaled.applied(scope))) is not None:
                 yield from self._expression_steps(key, scaled, values)
 
-    def _statement_steps(self, key: Key, edit: Edit) -> Iterator[Step]:
-        if (key[0], edit.splices) not in self._tried:
-            self._tried.add((key[0], edit.splices))
-            self.work += 100  # the function is compiled again
-            outcome = self.program.attempt(self.truth.point, self._edited(key, edit))
-            if outcome is not None and self._helps((-1, -1), outcome):
-                yield Step(key, edit, outcome)
+    def _statement_steps(self, key: Key, kind: Kind) -> Iterator[Step]:
+        for edit in kind(self._scope(key)):
+            if (key[0], edit.splices) not in self._tried:
+                self._tried.add((key[0], edit.splices))
+                self.work += 50  # the function is compiled again
+                outcome = self.program.attempt(self.truth.point, self._edited(key, edit))
+                if outcome is not None and self._helps(outcome):
+                    yield Step(key, edit, outcome)
 
     def _shares(self, outcome: Outcome) -> set[float]:
         """Gradients are linear in an added term, so one run shows how much of it is missing."""
@@ -184,21 +167,17 @@ class Trials(Evidence):
                     found.add(float(f"{share:.8g}"))
         return found
 
-    def _helps(self, key: Key, outcome: Outcome) -> bool:
-        if not self.truth.has_same_loss(outcome):
+    def _helps(self, outcome: Outcome, *, is_reshaped: bool = False) -> bool:
+        wrong = self.truth.wrong_in(outcome)
+        if not self.truth.has_same_loss(outcome) or len(wrong) > len(self.wrong):
             return False
-        if not (wrong := self.wrong_in(outcome)) and not outcome.errors:
-            return True
-        old, new = (shape_of(o.values.get(key, [0])[0]) for o in (self.outcome, outcome))
-        if len(wrong) > len(self.wrong) or (
-            old != new and wrong == self.wrong and not self._has_shape_fault
-        ):
+        if is_reshaped and wrong == self.wrong and not self._has_shape_fault:
             return False
-        return self.gain(outcome) > 0.25 and bool(self.changed_in(outcome) or self.outcome.errors)
+        is_changed = bool(self.changed_in(outcome) or self.outcome.errors)
+        return not (wrong or outcome.errors) or (is_changed and self.gain(outcome) > 0.25)
 
     @cached_property
     def _has_shape_fault(self) -> bool:
         hands, truths = self.outcome.gradients, self.truth.gradients
-        return bool(self.outcome.errors) or any(
-            shape_of(hands[i]) != truths[i].shape for i in self.wrong
-        )
+        is_misshapen = any(shape_of(hands[i]) != truths[i].shape for i in self.wrong)
+        return is_misshapen or bool(self.outcome.errors)

@@ -17,7 +17,7 @@ from ..checking.differences import Differences, Probe
 from ..checking.replay import Replay, largest
 from ..checking.tolerance import RTOL, Tolerance, excess
 from .landmarks import Landmarks
-from .program import Outcome, OutOfTime, Point, Program, is_same
+from .program import Outcome, OutOfTime, Point, Program, Version, is_same
 from .tape import Tape
 
 _SPOT_CHECK_CALLS = 8
@@ -27,7 +27,7 @@ class Truth:
     """By autograd, unless its shadow of the program fails or disagrees with finite differences."""
 
     def __init__(self, program: Program, point: Point, tolerance: Tolerance, until: float) -> None:
-        self._program, self.point, self._tolerance = program, point, tolerance
+        self.program, self.point, self._tolerance = program, point, tolerance
         self.version = program.original if program.hooks.forgiving else ()
         self.outcome = program.run(point, self.version)[0]  # of the program as it was given
         self._precision = self.outcome.precision
@@ -63,7 +63,7 @@ class Truth:
     @cached_property
     def _allowed(self) -> list[Array]:
         """The error that each element of each gradient may have."""
-        found, rate = [], self._program.rate
+        found, rate = [], self.program.rate
         for true, slack, array in zip(self.gradients, self._slack, self.point.arrays, strict=True):
             allowed = self._tolerance.allowed(np.nan_to_num(true), self._precision) + slack
             if rate:  # the update was rounded to the weight's own precision
@@ -87,10 +87,18 @@ class Truth:
                 return np.full(hand.shape, gap / hand.size)
         return beyond
 
-    def is_right(self, index: int, hand: Array | None) -> bool:
-        if hand is None or hand.shape != self.gradients[index].shape:
+    def wrong_in(self, outcome: Outcome) -> set[int]:
+        def is_right(index: int, hand: Array | None) -> bool:
+            shape = self.gradients[index].shape
+            return hand is not None and hand.shape == shape and not self.errors(index, hand).any()
+
+        return {i for i in self.program.wanted if not is_right(i, outcome.gradients[i])}
+
+    def passes(self, version: Version = ()) -> bool:
+        outcome = self.program.attempt(self.point, version) if version else self.outcome
+        if outcome is None or outcome.errors:
             return False
-        return not self.errors(index, hand).any()
+        return self.has_same_loss(outcome) and not self.wrong_in(outcome)
 
     def likeness(self, index: int, hand: Array | None) -> float:
         """From 0 to 1: the squared cosine between `hand` and the true gradient."""
@@ -109,7 +117,7 @@ class Truth:
 
     @cached_property
     def landmarks(self) -> Landmarks:
-        named = list(zip(self._program.names, self.gradients, strict=True))
+        named = list(zip(self.program.names, self.gradients, strict=True))
         if self._replay is not None:
             found = self._replay.gradients
             nodes = sorted(
@@ -117,7 +125,7 @@ class Truth:
             )
             named += [(self._names.get(v, ""), found[copy]) for v, copy in nodes if copy in found]
         lengths = {1} | {n for arg in self.point.args for n in getattr(arg, "shape", ())}
-        rates = {1.0, self._program.rate or 1.0}
+        rates = {1.0, self.program.rate or 1.0}
         return Landmarks(named, [rate * n for rate in rates for n in lengths])
 
     def _traced(self) -> list[Array]:
@@ -142,7 +150,7 @@ class Truth:
                 tape.attach(param, leaf)
             return tape
 
-        root = tape.shadow(self._program.run(self.point, self._program.original, tape=start)[1])
+        root = tape.shadow(self.program.run(self.point, self.program.original, tape=start)[1])
         if not isinstance(root, Value):
             raise TypeError("the loss has no shadow")
         if not self.has_guard and not math.isclose(peek(root).item(), self.outcome.loss):
@@ -159,7 +167,7 @@ class Truth:
     def _probe(self, index: int) -> Probe:
         def loss(array: Array) -> float:
             arrays = [array if i == index else a for i, a in enumerate(self.point.arrays)]
-            outcome = self._program.attempt(self.point._replace(arrays=arrays), self.version)
+            outcome = self.program.attempt(self.point._replace(arrays=arrays), self.version)
             return math.nan if outcome is None else outcome.loss
 
         noise = 64 * float(np.finfo(self._precision).eps) * max(abs(self.outcome.loss), 0.1)
@@ -167,13 +175,11 @@ class Truth:
 
     def _spot_checks(self, until: float) -> list[Differences]:
         checks = [Differences(np.full(true.shape, np.nan)) for true in self.gradients]
-        hands = self.outcome.gradients
-        agree = [
-            is_same(true, hand, 1e-6) for true, hand in zip(self.gradients, hands, strict=True)
-        ]
-        for index in np.argsort(agree, kind="stable"):
-            true, hand = self.gradients[index], hands[index]
-            is_spare = agree[index] and time.monotonic() > until  # the hand confirms it already
+        for index, true in enumerate(self.gradients):
+            hand = self.outcome.gradients[index]
+            is_spare = (
+                is_same(true, hand, 1e-6) and time.monotonic() > until
+            )  # the hand confirms it
             if is_spare or not true.size or not np.isfinite(true).all():
                 continue
             shown = [true] if hand is None or hand.shape != true.shape else [hand - true, true]
