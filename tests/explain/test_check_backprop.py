@@ -6,6 +6,7 @@ import linecache
 import logging
 import math
 import random
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -237,6 +238,21 @@ def test_a_size_that_fits_only_by_chance_is_not_the_fix():
         return np.mean(np.sin(x @ w)), x.T @ np.cos(x @ w)
 
     assert now(tg.check_backprop(run, np.ones(3), X[:3]))[0].endswith("/ m")
+
+
+def test_a_fix_must_hold_for_other_lengths_of_every_axis_of_the_data():
+    def run(w, xs):
+        hidden = len(w)
+        g = np.einsum("tb,tbh->h", np.cos(xs @ w), xs) / len(xs)
+        return np.sin(xs @ w).mean(axis=1).sum(), g[:hidden]
+
+    (line,) = now(tg.check_backprop(run, np.ones(3) / 3, rng.normal(size=(4, 3, 3))))
+    assert line.endswith("/ xs.shape[1]")
+
+
+def test_the_verdict_stands_beside_the_name_in_a_notebook():
+    html = tg.check_backprop(skips, weights(), X, Y)._repr_html_()
+    assert re.search(r">V</td><td[^>]*>WRONG: skipped_derivative<", html)
 
 
 def test_a_slip_that_zeros_hide():

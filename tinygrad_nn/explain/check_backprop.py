@@ -118,9 +118,7 @@ class _Check:
         with outside_effects(allowed=False), contextlib.suppress(OutOfTime):
             if truth.passes():
                 truth, mended = self._hidden_slip(truth)
-            elif self._error or any(
-                self._row(truth, i).cause != "rounded" for i in truth.wrong_in(truth.outcome)
-            ):
+            elif self._error or any(self._row(truth, i).cause != "rounded" for i in truth.wrong):
                 mended = self._search(truth)
         if self._error is not None:
             if mended is None:
@@ -221,13 +219,11 @@ class _Check:
         program, point = self._program, shaken(self._program.given, 0.5)
         if program.duration > _SLOW_RUN or longest_axis(point) > 100:
             for small in self._truths(shrunk(program, point)):
-                if small.wrong_in(small.outcome) == truth.wrong_in(
-                    truth.outcome
-                ):  # so no size is taken as fixed
+                if small.wrong == truth.wrong:  # so no size is taken as fixed
                     return small
         # Some numbers hide a slip, as when every margin of a hinge loss is violated.
         bases = [*self._truths(point, shaken(point, 0.1, scale=-1)), truth]
-        return max(bases, key=lambda basis: len(basis.wrong_in(basis.outcome)))
+        return max(bases, key=lambda basis: len(basis.wrong))
 
     def _doubts(self, version: Version, point: Point) -> float:
         """How many optional checks on other numbers a version fails; infinity if it is wrong."""

@@ -77,7 +77,9 @@ class SingleEdits(Editor):
                 added = form.replace("{}", term)
                 reason = f"The term {quoted(added)} is missing. {_PATHS}"
                 text = f"{self.operand(node)} {'-' if factor < 0 else '+'} {added}"
-                yield self.put(node, text, reason, "dropped_path", 2)
+                yield self.put(
+                    node, text, reason, "dropped_path", 2 + is_operation(parent, ast.Mult)
+                )
 
         value, parent = self.values[node], self.parents.get(node)
         is_part = is_operation(parent, ast.Add, ast.Sub) or isinstance(parent, ast.Subscript)
@@ -150,7 +152,7 @@ class CompoundEdits(SingleEdits):
         for node, value in self.values.items():
             parent = self.parents.get(node)
             if parent is None and is_literal(node):  # it is spread over the place that it goes to
-                value = self.scope.value(self.text(getattr(self.scope.statement, "target", node)))
+                value = self.scope.value(self.text(self.scope.target))
             is_sum = is_operation(node, ast.Add, ast.Sub) and not is_literal(
                 getattr(node, "left", None)
             )

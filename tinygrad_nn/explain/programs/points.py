@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,12 +26,12 @@ def shaken(point: Point, amount: float, seed: int = 0, scale: float = 1) -> Poin
 
 
 def longest_axis(point: Point) -> int:
-    return max(_lengths([point.arrays, point.args]), default=0)
+    return max(lengths_in([point.arrays, point.args]), default=0)
 
 
 def shrunk(program: Program, point: Point) -> Point:
     """The point with its long axes cut short, as far as the program still runs."""
-    lengths = sorted(_lengths([point.arrays, point.args]), reverse=True)
+    lengths = sorted(lengths_in([point.arrays, point.args]), reverse=True)
     short = [n for n in _SHORT_LENGTHS if n not in lengths]
     for length, new in zip([n for n in lengths if n > _LONG], short, strict=False):
         cut = [[_cut(a, length, slice(new)) for a in nest] for nest in (point.arrays, point.args)]
@@ -52,10 +51,10 @@ def others(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
         ]
         sure += _usable(program, point, [(arrays, moved)])
     optional: list[Point] = []
-    for rank, (n, _) in enumerate(Counter(n for a in args for n in _lengths(a)).most_common(3)):
+    for n in sorted({n for arg in args for n in lengths_in(arg) if n > 2})[-4:]:
         is_batch = any(n in a.shape for a in args if isinstance(a, np.ndarray) and a.ndim > 1)
         is_fixed = n in point.state.integers or any(f"/ {n}" in s.text for s in program.original)
-        is_free = not (rank or is_fixed) and (is_batch or n not in _lengths(arrays))
+        is_free = not is_fixed and (is_batch or n not in lengths_in(arrays))
         for rows in (slice(n - 1), slice(2, n))[: n - 2]:
             ways = itertools.product(*(_cuts(arg, n, rows) for arg in args))
             fewer = _usable(program, point, ((arrays, way) for way in ways))
@@ -79,10 +78,10 @@ def _rolled(data: Any, shift: int) -> Any:
     return np.roll(data, shift, tuple(range(data.ndim))) if is_array else data
 
 
-def _lengths(nest: Any) -> set[int]:
+def lengths_in(nest: Any) -> set[int]:
     if isinstance(nest, list | tuple | dict):
         parts = nest.values() if isinstance(nest, dict) else nest
-        return {len(nest)}.union(*map(_lengths, parts))
+        return {len(nest)}.union(*map(lengths_in, parts))
     return set(nest.shape) if isinstance(nest, np.ndarray) else set()
 
 

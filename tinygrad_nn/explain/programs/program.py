@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import reprlib
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +96,7 @@ class Program:
         self.wanted = list(range(len(arrays)))  # the gradients to check
         self.hooks, self._start = Hooks(), time.monotonic()
         self.deadline, self.duration = math.inf, 0.0  # of the check, and of one plain run
-        self._codes: dict[tuple[Source, bool], CodeType] = {}
+        self._code = functools.cache(Source.compiled)
 
     def with_args(self, arrays: Sequence[Array], args: Sequence[Any]) -> Point:
         return Point(arrays, args, Snapshot(self._run, self._params, args))
@@ -114,7 +116,7 @@ class Program:
         hooks.deadline = min(self.deadline, start + patience)
         try:
             for number, source in enumerate(version):
-                source.function.__code__ = self._code(source, number, tape is not None)
+                source.function.__code__ = self._code(source, hooks, number, taped=bool(tape))
             params = filled(self._params, iter(point.arrays))
             if tape is not None:
                 hooks.tape = tape([entry_at(params, path) for path in self._paths])
@@ -147,11 +149,6 @@ class Program:
         if time.monotonic() + self.duration > self.deadline:
             raise OutOfTime
 
-    def _code(self, source: Source, number: int, taped: bool) -> CodeType:
-        if (source, taped) not in self._codes:
-            self._codes[source, taped] = source.compiled(self.hooks, number, taped=taped)
-        return self._codes[source, taped]
-
     def _read(self, result: Any, params: Any, point: Point) -> tuple[Outcome, Any]:
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         loss, answer = result if is_pair else (result, None)
@@ -159,7 +156,7 @@ class Program:
             wanted = "(loss, weights) or the loss" if self.rate else "(loss, grads)"
             raise TypeError(
                 f"run must return {wanted}, where the loss is one number; "
-                f"it returned {_described(result)}"
+                f"it returned {reprlib.repr(result)}"
             )
         outcome = self.hooks.outcome
         numbers = [real_array(loss, "the loss, which run returns first,")]
@@ -189,11 +186,3 @@ def is_same(first: Array | None, second: Array | None, rtol: float = 0) -> bool:
     return first.shape == second.shape and np.allclose(
         first, second, 0, rtol * largest(first), True
     )
-
-
-def _described(result: Any) -> str:
-    if isinstance(result, tuple | list):
-        return f"({', '.join(map(_described, result[:6]))})"
-    if isinstance(result, np.ndarray):
-        return f"an array of shape {result.shape}"
-    return "None" if result is None else f"a {type(result).__name__}"

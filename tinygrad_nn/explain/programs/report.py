@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..checking.comparison import Comparison, Row
@@ -45,15 +45,10 @@ class ProgramReport(Comparison):
     """`truth` is "autograd" or "finite differences". `fixes` together make every gradient right."""
 
     def __init__(
-        self,
-        rows: Sequence[Row],
-        notes: Sequence[str],
-        truth: str,
-        fixes: Sequence[Fix],
-        loss: float,
+        self, rows: list[Row], notes: list[str], truth: str, fixes: list[Fix], loss: float
     ) -> None:
         super().__init__(rows, notes)
-        self.truth, self.fixes, self.loss = truth, list(fixes), loss
+        self.truth, self.fixes, self.loss = truth, fixes, loss
 
     @property
     def notes(self) -> list[str]:

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import dis
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -85,6 +86,8 @@ class Scope:
         self.source = version[key[0]]
         self.node, self.statement = self.source.sites[key[1]]
         self.start, self.end = self.source.span(self.node)
+        targets = getattr(self.statement, "targets", [self.node])
+        self.target: ast.expr = getattr(self.statement, "target", targets[-1])  # that is written to
         self._globals = self.source.function.__globals__
         self.np = next((name for name, m in self._globals.items() if m is np), "np")
         self._changes_state = True  # as `layer.backward(g)` and `stack.pop()` do
@@ -107,9 +110,7 @@ class Scope:
             evaluate = evaluator(text)
             for moment in copies(self._moments) if self._changes_state else self._moments:
                 found.append(evaluate(self._globals, moment))
-        return (
-            None if not found or (is_numeric(found[0]) and np.size(found[0]) > _LARGEST) else found
-        )
+        return found if found and math.prod(shape_of(found[0])) <= _LARGEST else None
 
     def value(self, text: str) -> Any:
         return (self.values(text) or [None])[-1]
@@ -159,9 +160,8 @@ class Scope:
         picks = [node.slice for node in self.written.values() if isinstance(node, ast.Subscript)]
         picks = [pick for pick in picks if not isinstance(pick, ast.Constant)]
         texts = [ast.unparse(ast.Subscript(ast.Name(""), pick))[1:-1] for pick in picks]
-        return list(
-            dict.fromkeys([":, None", *texts, *(f":, {t}" for t in texts if t.isidentifier())])
-        )
+        columns = [f":, {text}" for text in texts if text.isidentifier()]
+        return list(dict.fromkeys([":, None", *texts, *columns]))
 
     @cached_property
     def data(self) -> dict[str, Any]:
@@ -172,9 +172,7 @@ class Scope:
     def formulas(self) -> dict[str, Any]:
         """Short formulas that the program has elsewhere, such as `x - mu`."""
         kinds = (ast.BinOp, ast.Call, ast.Compare)
-        texts = [
-            text for text, n in self.written.items() if isinstance(n, kinds) and len(text) < 30
-        ]
+        texts = [t for t, n in self.written.items() if isinstance(n, kinds) and len(t) < 30]
         found = {f"{OPEN}{text}{CLOSE}": self.value(text) for text in texts}
         return {text: v for text, v in found.items() if is_numeric(v) and not _is_setting(v)}
 

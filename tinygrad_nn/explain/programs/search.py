@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .chain_rule import CompoundEdits, SingleEdits
@@ -57,7 +57,19 @@ class Search:
                 if (further := next(turns[lead], None)) is None:
                     del turns[lead]
                 turns |= {other: self._explore(other) for other in further or ()}
+            if self._best is not None and self._best.edits > 1:
+                self._prune(self._best.trials)
         return self._best
+
+    def _prune(self, trials: Trials) -> None:
+        """A false lead may have changed a line that was right, and a later edit undone that."""
+        for n, source in enumerate(trials.version):
+            for index in source.reasons:
+                lines, less = list(trials.version[n].lines), list(trials.version)
+                lines[index] = trials.program.original[n].lines[index]
+                less[n] = replace(source, lines=tuple(lines))
+                if self._doubts(tuple(less)) <= self._doubts(trials.version):
+                    trials.version = tuple(less)
 
     def _explore(self, lead: Lead) -> Iterator[list[Lead]]:
         """Seeks one edit that mends all. After each site, it gives any leads worth following."""
@@ -72,8 +84,9 @@ class Search:
             ([CompoundEdits, new_statements], whole[:2], False),
             ([SmallEdits, statement_edits], partial, True),
             ([SingleEdits], partial, False),
+            ([SingleEdits], keys[:1], True),
             ([new_statements, CompoundEdits], keys[:5], False),
-            ([SingleEdits, CompoundEdits], keys[:1], True),
+            ([CompoundEdits], keys[:1], True),
             ([CompoundEdits, new_statements], keys, False),
             ([SingleEdits], keys, True),
             ([CompoundEdits], keys, True),
@@ -92,7 +105,8 @@ class Search:
                 elif stage > 5 or trials.program.is_late:
                     break
             complete.sort(key=trials.taste)
-            if complete and stage < 2 and complete[0].key != keys[0] and not trials.program.is_late:
+            is_plain = complete and complete[0].key == keys[0] and complete[0].edit.cost < 2
+            if complete and stage < 2 and not (is_plain or trials.program.is_late):
                 continue  # it may only cancel a slip, which the next stage can mend at its root
             self._accept(lead, complete)
             yield self._leads(lead, helpful) if stage > 1 else []

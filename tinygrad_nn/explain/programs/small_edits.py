@@ -22,7 +22,7 @@ _AXIS = "The sum must run over just the axes along which the forward pass shared
 _INDEX = "The index must pick the elements that this gradient belongs to"
 _STEPS = "The backward pass must visit every step of the forward pass, from the last to the first."
 _FORMULA = "The derivative has another formula"
-_PLACES = {"[]": _INDEX, "range": "The loop misses steps, or takes too many", "sum": _AXIS}
+_PLACES = {"Subscript": _INDEX, "range": "The loop misses steps, or takes too many", "sum": _AXIS}
 _CONFUSED = {  # a function, the one that it is written for, and why
     "mean": ("sum", "The gradients from all the uses of a value add up"),
     "sum": ("mean", "The forward pass takes a mean, so each element has only its share"),
@@ -30,6 +30,10 @@ _CONFUSED = {  # a function, the one that it is written for, and why
     "ones_like": ("zeros_like", "A sum of gradients starts from zero"),
     "argmin": ("argmax", "The gradient goes to the element that the forward pass picked"),
 }
+_FUNCTIONS = ("sqrt", "exp", "tanh", "sign")
+# A slice's bound goes to its other side, counted from either end; or the bound goes altogether.
+_SLICES = [(r"-?(\w+):", new) for new in (r":\1", r":-\1", ":")]
+_SLICES += [(r":-?(\w+)", new) for new in (r"\1:", r"-\1:", ":")]
 _PRODUCTS = ("dot", "matmul", "outer", "multiply")
 _OPPOSITES = ({"+", "-"}, {"*", "/"}, {"*", "@"}, {">", "<="}, {"<", ">"})
 
@@ -56,9 +60,7 @@ class SmallEdits(Editor):
         whole: ast.AST = node
         while whole in self.parents and not isinstance(whole, ast.Subscript | ast.Call):
             whole = self.parents[whole]
-        place = (
-            "[]" if isinstance(whole, ast.Subscript) else last_name(getattr(whole, "func", node))
-        )
+        place = last_name(whole.func) if isinstance(whole, ast.Call) else type(whole).__name__
         is_placed = type(self.values[node]) is int and place in _PLACES and whole is not node
         whole, fault = (whole, _PLACES[place]) if is_placed else (node, fault)
         (start, end), (first, last) = self.source.span(whole), self.source.span(node)
@@ -79,11 +81,9 @@ class SmallEdits(Editor):
             fault = f"The {'exponent' if is_power else 'constant'} is wrong"
             for other in {value + 1, value - 1, -value, 2 * value, value / 2, 0, 1, 2, -1, 0.5}:
                 yield self._instead(node, f"{other:g}", fault, 1 + 0.04 * abs(other - value))
-            counters = [
-                n for n, v in self.scope.names.items() if type(v) is int and n.isidentifier()
-            ]
-            for name in dict.fromkeys([*self.scope.numbers, *counters]):
-                yield self._instead(node, name, fault, 1.3)
+            for name, other in (self.scope.names | self.scope.numbers).items():
+                if name in self.scope.numbers or (type(other) is int and name.isidentifier()):
+                    yield self._instead(node, name, fault, 1.3)
 
     def _is_indexed(self, node: ast.expr) -> bool:
         return isinstance(parent := self.parents.get(node), ast.Subscript) and parent.value is node
@@ -100,23 +100,12 @@ class SmallEdits(Editor):
                     yield self._instead(node, other, f"The wrong {what} is used", cost)
         is_negated = isinstance(self.parents.get(node), ast.UnaryOp)
         if isinstance(value, int | np.integer) and not is_negated:
-            yield from (
-                self._instead(node, f"{text} {s} 1", "A count is off by one", 1.2) for s in "+-"
-            )
-        if isinstance(node, ast.Slice):
-            yield from self._slices(node)
+            for sign in "+-":
+                yield self._instead(node, f"{text} {sign} 1", "A count is off by one", 1.2)
         indices = node.elts if isinstance(node, ast.Tuple | ast.List) else []
         if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Subscript):
             indices = [node.value.slice, node.slice]
         yield from itertools.starmap(self._swapped, itertools.combinations(indices, 2))
-
-    def _slices(self, node: ast.Slice) -> Iterator[Edit]:
-        step = f":{self.text(node.step)}" if node.step else ""
-        bounds = [self.text(bound).lstrip("-") for bound in (node.lower, node.upper) if bound]
-        for bound in ["", *bounds, *(f"-{bound}" for bound in bounds)]:
-            for new in (f"{bound}:{step}", f":{bound}{step}"):
-                reason = f"The slice takes the wrong part: it needs `{new}`."
-                yield Edit(((*self.span(node), new),), reason)
 
     def _operators(self, node: ast.BinOp | ast.Compare) -> Iterator[Edit]:
         left, right = node.left, node.right if isinstance(node, ast.BinOp) else node.comparators[0]
@@ -229,7 +218,9 @@ class SmallEdits(Editor):
         elif isinstance(node, ast.UnaryOp) and not is_literal(node):
             yield self.put(node, self.operand(node.operand), _SIGN, "sign")
         elif isinstance(node, ast.Subscript):
-            for index in ["", *(f"[{index}]" for index in self.scope.indices)]:
+            own = self.text(node.slice)
+            turned = [re.sub(old, new, own, count=1) for old, new in _SLICES]
+            for index in ["", *(f"[{index}]" for index in turned + self.scope.indices)]:
                 yield self._instead(node, self.operand(node.value) + index, _INDEX, 1.3)
         elif isinstance(node, ast.Call):
             holder = [node.func.value] if isinstance(node.func, ast.Attribute) else []
@@ -250,14 +241,10 @@ class SmallEdits(Editor):
             yield self.put(node, f"-{text}", _SIGN, "sign", cost)
         if isinstance(value, int | np.integer):
             return
-        functions = [
-            *scope.functions,
-            *(f"{numpy}.{name}" for name in ("sqrt", "exp", "tanh", "sign")),
-        ]
+        functions = [*scope.functions, *(f"{numpy}.{name}" for name in _FUNCTIONS)]
+        epsilons = [name for name, n in scope.names.items() if is_number(n) and 0 < n <= TINY]
         others = [f"1 - {text}", f"{text} ** 2", f"1 / {text}", f"{text} > 0"]
-        others += [
-            f"{text} + {n}" for n, v in scope.names.items() if is_number(v) and 0 < v <= TINY
-        ]
+        others += [f"{text} + {epsilon}" for epsilon in epsilons]
         for other in others + [f"{function}({text})" for function in functions]:
             yield self._instead(node, other, _FORMULA, 1.4)
         if np.ndim(value):

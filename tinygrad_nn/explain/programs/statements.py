@@ -38,7 +38,7 @@ def statement_edits(scope: Scope) -> Iterator[Edit]:
 
 
 def _other_assignment(scope: Scope, statement: ast.Assign | ast.AugAssign) -> Iterator[Edit]:
-    source, target = scope.source, _target(statement)
+    source, target = scope.source, scope.target
     name, value = source.text_of(target), source.text_of(statement.value)
     start, end = source.span(target)[1], source.span(statement.value)[0]
     gap = source.text[start:end]
@@ -65,6 +65,10 @@ def _other_assignment(scope: Scope, statement: ast.Assign | ast.AugAssign) -> It
     if old == "=" and value in scope.data:
         reason = f"Without a copy, a later change to `{name}` also changes `{value}`."
         yield Edit(((*source.span(statement.value), f"{value}.copy()"),), reason)
+    if old == "=" and scope.value(f"(0 < ({value})).all() and (({value}) < 1).all()"):
+        for index in scope.indices:
+            line = _after(source, statement, f"{name}[{index}] -= 1")
+            yield Edit((line,), _LABELS, "dropped_path", 2)
 
 
 def new_statements(scope: Scope) -> Iterator[Edit]:
@@ -72,13 +76,12 @@ def new_statements(scope: Scope) -> Iterator[Edit]:
     source, statement = scope.source, scope.statement
     if not isinstance(statement, ast.Assign | ast.AugAssign):
         return
-    target, text = _target(statement), source.text_of(statement)
+    target, text = scope.target, source.text_of(statement)
     array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
     operands = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name | ast.Subscript)]
     operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n)))]
     for index in (index for index in scope.indices if scope.values(f"{array}[{index}] + 1")):
         place = f"{array}[{index}]"
-        yield Edit((_after(source, statement, f"{place} -= 1"),), _LABELS, "dropped_path", 2)
         edit = Edit(((*source.span(target), place),), f"Only `{place}` has a part in this step.")
         yield edit
         for end in (source.span(operand)[1] for operand in operands):
@@ -103,10 +106,6 @@ def blank_lines(scope: Scope) -> Iterator[Edit]:
         yield Edit((_after(source, places[name], f"{name} = {name}"),), "A step is missing here.")
 
 
-def _target(statement: ast.Assign | ast.AugAssign) -> ast.expr:
-    return statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
-
-
 def _moves(scope: Scope, statement: ast.stmt) -> Iterator[Edit]:
     source, written = scope.source, _names(statement, ast.Store)
     if isinstance(statement, ast.AugAssign):  # which also changes the array under its other names
@@ -114,27 +113,20 @@ def _moves(scope: Scope, statement: ast.stmt) -> Iterator[Edit]:
         written |= {name for name, value in scope.data.items() if fingerprint(value) == mark}
     start, end = _lines(source, statement)
     text, block = source.text[start:end], _block(source, statement)
-    place, parent = block.index(statement), source.parents[statement]
-
-    def move(after: ast.stmt, level: ast.stmt, reason: str, cause: str = "formula") -> Edit:
-        return Edit(((start, end, ""), _after(source, after, text, level)), reason, cause, 1.5)
-
+    place = block.index(statement)
     for later in block[place + 1 :]:
         if names := written & _names(later, ast.Load):
             reason = (
                 f"`{min(names)}` is changed here before a later line has used its old value: "
                 "finish the gradients that need it first."
             )
-            yield move(later, statement, reason, "updated_weights")
+            splices = (start, end, ""), _after(source, later, text)
+            yield Edit(splices, reason, "updated_weights", 1.5)
             if isinstance(later, ast.Return) and later.value and place:
                 early = f"result = {source.text_of(later.value)}"
-                line = _after(source, block[place - 1], early, later)
+                line = _after(source, block[place - 1], early)
                 splices = line, (*source.span(later.value), "result")
                 yield Edit(splices, reason, "updated_weights", 2)
-    if place and statement is block[-1] and isinstance(parent, ast.For | ast.While):
-        yield move(block[-2], parent, "This step belongs after the loop, where it runs only once.")
-    if place and isinstance(loop := block[place - 1], ast.For | ast.While):
-        yield move(loop, loop.body[0], "This step belongs inside the loop, to run every time.")
 
 
 def _names(statement: ast.stmt, use: type[ast.expr_context]) -> set[str]:
@@ -160,8 +152,8 @@ def _lines(source: Source, statement: ast.stmt) -> tuple[int, int]:
     return source.text.rfind("\n", 0, start) + 1, (source.text + "\n").index("\n", end)
 
 
-def _after(source: Source, statement: ast.stmt, text: str, level: ast.stmt | None = None) -> Splice:
-    """Puts `text` on new lines after `statement`, indented as that is, or as `level` is."""
-    level, end = level or statement, _lines(source, statement)[1]
-    indent = source.text[_lines(source, level)[0] : source.span(level)[0]]
+def _after(source: Source, statement: ast.stmt, text: str) -> Splice:
+    """Puts `text` on new lines after `statement`, with the same indentation."""
+    start, end = _lines(source, statement)
+    indent = source.text[start : source.span(statement)[0]]
     return end, end, "\n" + textwrap.indent(textwrap.dedent(text), indent)

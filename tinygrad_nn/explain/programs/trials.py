@@ -48,7 +48,7 @@ class Trials(Evidence):
 
     def _likely_steps(self, key: Key, kind: Kind) -> Iterator[Step]:
         scope, landmarks = self._scope(key), self.truth.landmarks
-        shape = shape_of(scope.current[0]) if scope.current and not is_literal(scope.node) else None
+        shape = shape_of(scope.current[0]) if scope.current else None
         is_true = kind is not SmallEdits and self.landmarks(key)  # so only a term can be missing
         for edit in kind(scope):
             self.program.check_time()
@@ -60,7 +60,8 @@ class Trials(Evidence):
                 yield from self._scaled_steps(key, edit, shares)
             may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
             fits = shape in (None, shape_of(values[0])) or (kind is SmallEdits and may_reshape)
-            if edit.cause == "scale" if edit.scaled else any(map(landmarks.find, values)):
+            is_likely = is_literal(scope.node) or any(map(landmarks.find, values))
+            if edit.cause == "scale" if edit.scaled else is_likely:
                 yield from self._expression_steps(key, edit, values)
             elif fits and (edit.scaled or not is_true):
                 self._waiting[key, kind].append((edit, values))
@@ -80,6 +81,7 @@ class Trials(Evidence):
         cost = step.edit.cost + 0.15 * growth + 0.06 * min(self.suspects.index(step.key), 5)
         before, now = (self.gradient_of(step.key, o, exact=False) for o in (None, step.outcome))
         lives_up_to_its_name = bool(now and not before)
+        cost -= self.is_bare(step.key)
         return cost - 3 * self.soundness(step.outcome) - 6 * lives_up_to_its_name
 
     def promise(self, step: Step) -> float:

@@ -17,6 +17,7 @@ from ..checking.differences import Differences, Probe
 from ..checking.replay import Replay, largest
 from ..checking.tolerance import RTOL, Tolerance, excess
 from .landmarks import Landmarks
+from .points import lengths_in
 from .program import Outcome, OutOfTime, Point, Program, Version, is_same
 from .tape import Tape
 
@@ -43,6 +44,8 @@ class Truth:
             self._replay, self.has_guard = None, False
             self.differences = [self._measured(i, until) for i in range(len(point.arrays))]
             self.gradients = [found.values for found in self.differences]
+        self._scale = max(map(largest, self.gradients))
+        self.wrong = self.wrong_in(self.outcome)
 
     @property
     def by_autograd(self) -> bool:
@@ -51,14 +54,11 @@ class Truth:
     @property
     def backward_order(self) -> list[int]:
         """A gradient is complete once the backward pass has come to its parameter's first use."""
-
-        def first_use(index: int) -> int:
-            if (replay := self._replay) is None:
-                return index
-            uses = replay.uses.get(replay.copy_of.get(leaf := self._leaves[index], leaf))
-            return uses[0][0].serial if uses else -1
-
-        return sorted(range(len(self.gradients)), key=first_use, reverse=True)
+        if (replay := self._replay) is None:
+            return list(reversed(range(len(self.gradients))))
+        uses = [replay.uses.get(replay.copy_of.get(leaf, leaf)) for leaf in self._leaves]
+        serials = [found[0][0].serial if found else -1 for found in uses]
+        return sorted(range(len(self.gradients)), key=serials.__getitem__, reverse=True)
 
     @cached_property
     def _allowed(self) -> list[Array]:
@@ -112,10 +112,6 @@ class Truth:
         return math.isclose(outcome.loss, self.outcome.loss, rel_tol=1e-13)
 
     @cached_property
-    def _scale(self) -> float:
-        return max(map(largest, self.gradients))
-
-    @cached_property
     def landmarks(self) -> Landmarks:
         named = list(zip(self.program.names, self.gradients, strict=True))
         if self._replay is not None:
@@ -124,7 +120,7 @@ class Truth:
                 self._replay.copy_of.items(), key=lambda pair: pair[0] not in self._names
             )
             named += [(self._names.get(v, ""), found[copy]) for v, copy in nodes if copy in found]
-        lengths = {1} | {n for arg in self.point.args for n in getattr(arg, "shape", ())}
+        lengths = {1}.union(*map(lengths_in, self.point.args)) - {0}
         rates = {1.0, self.program.rate or 1.0}
         return Landmarks(named, [rate * n for rate in rates for n in lengths])
 
