@@ -179,9 +179,10 @@ class CompoundEdits(SingleEdits):
             if _is_shaped(x, like) and _is_shaped(y, like):
                 yield f"{OPEN}{a} - {b}{CLOSE}"
                 yield from (f"{a} * {totals[1]}({b} * {a}{axis})" for axis in _axes(x))
-            if np.ndim(x) and np.ndim(y):
-                ways = f"{a} @ {b}", f"{a}.T @ {b}", f"{a} @ {b}.T", f"{scope.np}.outer({a}, {b})"
-                yield from (way for way in ways if _is_shaped(scope.value(way), like))
+            m, n = shape_of(x), shape_of(y)  # these give each product's shape, at no cost
+            ways = {f"{a} @ {b}": m[:-1] + n[1:], f"{a}.T @ {b}": m[1:] + n[1:]}
+            ways |= {f"{a} @ {b}.T": m[:-1] + n[:-1], f"{scope.np}.outer({a}, {b})": m + n}
+            yield from (way for way, shape in ways.items() if m and n and shape == shape_of(like))
 
 
 def _axes(value: Any) -> list[str]:

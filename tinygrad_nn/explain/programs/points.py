@@ -14,6 +14,8 @@ from .program import Point, Program
 _SHORT_LENGTHS = (3, 5, 4, 7, 6)
 _LONG = 7
 _MOST_TRIES = 27
+# Small weights of either sign too, as a faint term can hide beside the gradients of large ones.
+_SHAKES = ((0.5, -1), (2, 1), (0.5, -0.2), (5, 0.1))
 
 
 def shaken(point: Point, amount: float, seed: int = 0, scale: float = 1) -> Point:
@@ -42,7 +44,7 @@ def shrunk(program: Program, point: Point) -> Point:
 def others(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
     """Other weights, data and sizes: those that a right program must take, and those it may."""
     arrays, args = point.arrays, point.args
-    sure = [shaken(point, 0.5, 1, scale=-1), shaken(point, 2, 2), shaken(point, 1, 3, scale=0.3)]
+    sure = [shaken(point, amount, seed, scale) for seed, (amount, scale) in enumerate(_SHAKES, 1)]
     fixed = (program.rate, 0, 1, -1)  # these may be labels
     for shift in (1, 2) if args else ():  # which keeps labels valid, but pairs them with other rows
         moved = [

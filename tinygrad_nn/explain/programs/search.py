@@ -88,8 +88,7 @@ class Search:
             ([new_statements, CompoundEdits], keys[:5], False),
             ([CompoundEdits], keys[:1], True),
             ([CompoundEdits, new_statements], keys, False),
-            ([SingleEdits], keys, True),
-            ([CompoundEdits], keys, True),
+            ([SingleEdits, CompoundEdits], keys, True),
         ]
         helpful: list[Step] = []
         complete: list[Step] = []

@@ -79,7 +79,7 @@ def new_statements(scope: Scope) -> Iterator[Edit]:
     target, text = scope.target, source.text_of(statement)
     array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
     operands = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name | ast.Subscript)]
-    operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n)))]
+    operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n), 0))]
     for index in (index for index in scope.indices if scope.values(f"{array}[{index}] + 1")):
         place = f"{array}[{index}]"
         edit = Edit(((*source.span(target), place),), f"Only `{place}` has a part in this step.")
@@ -100,7 +100,7 @@ def blank_lines(scope: Scope) -> Iterator[Edit]:
     if isinstance(loop := source.parents[statement], ast.For | ast.While):
         before = [s for s in _block(source, loop) if s.lineno < loop.lineno][-3:]
         carried = _names(loop, ast.Load) & {name for s in before for name in _names(s, ast.Store)}
-        unfilled = {name for name in scope.data if not any(map(np.any, scope.values(name) or ()))}
+        unfilled = {name for name, value in scope.data.items() if not np.any(value)}
         places = dict.fromkeys(carried | unfilled, loop.body[-1])
     for name in (name for name in scope.data if name in places):
         yield Edit((_after(source, places[name], f"{name} = {name}"),), "A step is missing here.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -50,6 +51,8 @@ class Trials(Evidence):
         scope, landmarks = self._scope(key), self.truth.landmarks
         shape = shape_of(scope.current[0]) if scope.current else None
         is_true = kind is not SmallEdits and self.landmarks(key)  # so only a term can be missing
+        # A constant or a helper's local derivative is no gradient, so no edit to it looks likely.
+        is_blind = is_literal(scope.node) or type(scope.source.parents[scope.node]) is ast.Return
         for edit in kind(scope):
             self.program.check_time()
             self.work += 1
@@ -60,7 +63,7 @@ class Trials(Evidence):
                 yield from self._scaled_steps(key, edit, shares)
             may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
             fits = shape in (None, shape_of(values[0])) or (kind is SmallEdits and may_reshape)
-            is_likely = is_literal(scope.node) or any(map(landmarks.find, values))
+            is_likely = is_blind or any(map(landmarks.find, values))
             if edit.cause == "scale" if edit.scaled else is_likely:
                 yield from self._expression_steps(key, edit, values)
             elif fits and (edit.scaled or not is_true):
@@ -100,7 +103,7 @@ class Trials(Evidence):
 
     def _may_lack_something(self, key: Key) -> bool:
         first, *later = self.outcome.values[key]
-        if first is None or not self._disturbances[key]:
+        if not (isinstance(first, np.ndarray | float | int) and self._disturbances[key]):
             return first is None or self.is_computed(key)
         if not later and (not np.any(first) or self.reach(key) - self.wrong):
             return False  # zeros to start a sum from, or a value that makes some gradient right
