@@ -362,3 +362,19 @@ def test_bad_programs_and_arguments():
         tg.check_backprop(broken, {})
     with pytest.raises(TypeError, match="parameter V"):
         tg.check_backprop(broken, {"V": "text"})
+
+
+def test_integer_data_is_checked_by_autograd():
+    assert tg.check_backprop(right, weights(), (X > 0).astype(int), Y).truth == "autograd"
+
+
+def test_a_gradient_that_is_never_added_to():
+    def run(w, b):
+        dw, db = np.zeros(3), np.zeros(3)
+        for x in X:
+            dz = np.cos(w * x + b)
+            dw += dz * x
+        return np.sin(w * X + b).sum(), (dw, db)
+
+    (fix,) = tg.check_backprop(lambda p: run(*p), (np.ones(3) / 2, np.ones(3) / 3)).fixes
+    assert fix.now.endswith(("db = db + dz", "db += dz")) and "missing" in fix.reason

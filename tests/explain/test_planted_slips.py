@@ -65,6 +65,7 @@ def test_a_random_slip_is_mended(name, tmp_path):
         ("tied_autoencoder", ["+ d_logvar @"], "term `d_logvar @ self.S.T` is missing"),
         ("layer_norm_hinge", ["axis=1 => axis=0"], "just the axes"),
         ("layer_norm_hinge", ["xhat => x", "> 0 => >= 0"], "it needs `>`, not `>=`"),
+        ("radial_basis", ["+ 0.01 * np.sign(w)"], "term `0.01 * np.sign(w)` is missing"),
         ("movie_ratings", ["(gQ / N"], "+ Q -= RATE * (gQ / N + 2 * reg * Q)"),
         ("sentence_max_pool", ["maps[:, k]"], "needs `maps[:, k]`, not `maps[k]`"),
     ],

@@ -152,7 +152,7 @@ class CompoundEdits(SingleEdits):
         for node, value in self.values.items():
             parent = self.parents.get(node)
             if parent is None and is_literal(node):  # it is spread over the place that it goes to
-                value = self.scope.value(self.text(self.scope.target))
+                value = self.scope.value(self.scope.target)
             is_sum = is_operation(node, ast.Add, ast.Sub) and not is_literal(
                 getattr(node, "left", None)
             )

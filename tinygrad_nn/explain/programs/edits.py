@@ -39,7 +39,7 @@ class Edit(NamedTuple):
             bare, kept = before + inner + after, f"{before}({inner}){after}"
             sides = before.rstrip()[-1:], after.lstrip()[:1]
             is_clearer = ("@" in inner and "*" in sides) or ("\n" in inner and before.strip(OPEN))
-            is_same = _tree(bare) == _tree(kept) or fingerprint(scope.values(bare)) == wanted
+            is_same = inner.isidentifier() or fingerprint(scope.values(bare)) == wanted
             text = bare if is_same and not is_clearer else kept
         text = text if "* 1 / " in scope.source.text else text.replace("* 1 / ", "/ ")
         return self._replace(splices=((scope.start, scope.end, text),))
@@ -51,13 +51,6 @@ class Edit(NamedTuple):
 
 
 Kind = Callable[[Scope], Iterable[Edit]]  # gives a site's edits of one kind
-
-
-def _tree(text: str) -> str | None:
-    try:
-        return ast.dump(ast.parse(f"({bracketed(text)})"))
-    except SyntaxError:
-        return None
 
 
 class Editor:

@@ -136,22 +136,18 @@ class Evidence:
             is_idle = not ((self.is_computed(key) or is_bare) and self._disturbances[key])
             # In a loop, the slip is where the values first stop being true gradients.
             marks = list(itertools.takewhile(bool, map(self.truth.landmarks.find, values)))
-            sound = (
-                0 if is_bare else len(marks) + 9 * any(mark.name for mark in self.landmarks(key))
-            )
+            sound = len(marks) + 9 * any(mark.name for mark in self.landmarks(key))
             works = all(value is not None for value in values)
-            return works, self.is_proven(key), is_idle, bool(self.reach(key) - self.wrong), sound
+            feeds_right = bool(self.reach(key) - self.wrong)
+            return works, self.is_proven(key), is_idle, feeds_right, 0 if is_bare else sound
 
         keys = [key for key in self._disturbances if self.reach(key) & self.wrong]
         if not self.outcome.errors and any(self.outcome.gradients[i] is None for i in self.wrong):
             keys = [key for key in keys if not self.is_number(key)]  # a loop may stop early
-        lines = {
-            key: ast.unparse(self.site(key).statement)
-            for key in keys
-            if self.version[key[0]].reasons
-        }
-        blanks = [key for key, line in lines.items() if re.fullmatch(r"(.+) = \1", line)]
-        return blanks or sorted(keys, key=rank)  # a line that the search has opened is filled first
+        # A line that the search has opened, as `x = x`, is filled in before anything else.
+        edited = [key for key in self._disturbances if self.version[key[0]].reasons]
+        blanks = [k for k in edited if re.fullmatch(r"(.+) = \1", ast.unparse(self.site(k)[1]))]
+        return sorted((key for key in keys if key in (blanks or keys)), key=rank)
 
     def first_doubt(self) -> str:
         def place(key: Key) -> tuple[str, int, str]:

@@ -58,8 +58,8 @@ def others(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
         is_fixed = n in point.state.integers or any(f"/ {n}" in s.text for s in program.original)
         is_free = not is_fixed and (is_batch or n not in lengths_in(arrays))
         for rows in (slice(n - 1), slice(2, n))[: n - 2]:
-            ways = itertools.product(*(_cuts(arg, n, rows) for arg in args))
-            fewer = _usable(program, point, ((arrays, way) for way in ways))
+            cuts = [[_cut(a, n, rows, axis) for axis in _row_axes(a, n)] for a in args]
+            fewer = _usable(program, point, ((arrays, way) for way in itertools.product(*cuts)))
             (sure if is_free else optional).extend(itertools.islice(fewer, 1))
     return sure, optional
 
@@ -87,10 +87,9 @@ def lengths_in(nest: Any) -> set[int]:
     return set(nest.shape) if isinstance(nest, np.ndarray) else set()
 
 
-def _cuts(nest: Any, length: int, kept: slice) -> list[Any]:
+def _row_axes(data: Any, rows: int) -> tuple[int | None, ...]:
     """A square array may have its rows along its first axis, its last, or both."""
-    is_square = getattr(nest, "shape", ()).count(length) > 1
-    return [_cut(nest, length, kept, axis) for axis in ((0, -1, None) if is_square else (0,))]
+    return (0, -1, None) if getattr(data, "shape", ()).count(rows) > 1 else (0,)
 
 
 def _cut(nest: Any, length: int, kept: slice, axis: int | None = None) -> Any:

@@ -87,7 +87,7 @@ class Scope:
         self.node, self.statement = self.source.sites[key[1]]
         self.start, self.end = self.source.span(self.node)
         targets = getattr(self.statement, "targets", [self.node])
-        self.target: ast.expr = getattr(self.statement, "target", targets[-1])  # that is written to
+        self.target = self.source.text_of(getattr(self.statement, "target", targets[-1]))
         self._globals = self.source.function.__globals__
         self.np = next((name for name, m in self._globals.items() if m is np), "np")
         self._changes_state = True  # as `layer.backward(g)` and `stack.pop()` do
@@ -213,7 +213,8 @@ class Scope:
         """The shortest ways to write `factor` times something, such as `2 * reg * {} / m`."""
         values, forms = self._coefficients
         forms = [forms[i] for i in np.flatnonzero(np.abs(values - factor) < 1e-5 * factor)]
-        return ["{}"] if "{}" in forms else sorted(forms, key=lambda form: form.count(" "))[:6]
+        forms.sort(key=lambda form: form.count(" ") + form.count(OPEN))
+        return forms[: 1 if "{}" in forms else 6]
 
 
 def copies(moments: list[Variables]) -> list[Variables]:

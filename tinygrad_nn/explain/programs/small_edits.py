@@ -112,9 +112,7 @@ class SmallEdits(Editor):
         start, end = self.span(left)[1], self.span(right)[0]
         gap, op = self.source.text[start:end], getattr(node, "op", None)
         old = gap.strip(" \t\n\\()")
-        for new in ("+", "-", "*", "/", "@", "**") if op else (">", "<=", "<", ">=", "=="):
-            if new == "**" and type(self.values[node]) is int:
-                continue  # a size that could fill the memory
+        for new in ("+", "-", "*", "/", "@") if op else (">", "<=", "<", ">=", "=="):
             reason, cause = f"This step needs `{new}`, not `{old}`.", "formula"
             if {old, new} == {"+", "-"}:
                 reason, cause = f"The term {quoted(self.text(right))} has the wrong sign.", "sign"

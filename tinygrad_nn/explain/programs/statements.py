@@ -38,8 +38,8 @@ def statement_edits(scope: Scope) -> Iterator[Edit]:
 
 
 def _other_assignment(scope: Scope, statement: ast.Assign | ast.AugAssign) -> Iterator[Edit]:
-    source, target = scope.source, scope.target
-    name, value = source.text_of(target), source.text_of(statement.value)
+    target = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
+    source, name, value = scope.source, scope.target, scope.source.text_of(statement.value)
     start, end = source.span(target)[1], source.span(statement.value)[0]
     gap = source.text[start:end]
     old = gap.strip(" ()\\\n")
@@ -76,7 +76,7 @@ def new_statements(scope: Scope) -> Iterator[Edit]:
     source, statement = scope.source, scope.statement
     if not isinstance(statement, ast.Assign | ast.AugAssign):
         return
-    target, text = scope.target, source.text_of(statement)
+    target = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
     array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
     operands = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name | ast.Subscript)]
     operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n), 0))]
@@ -86,6 +86,7 @@ def new_statements(scope: Scope) -> Iterator[Edit]:
         yield edit
         for end in (source.span(operand)[1] for operand in operands):
             yield edit._replace(splices=(*edit.splices, (end, end, f"[{index}]")))
+    text = source.text_of(statement)
     for twin in (re.sub(old, new, text) for old, new in _TWINS if re.search(old, text)):
         reason = "A step is missing: another parameter needs the same one as this."
         yield Edit((_after(source, statement, twin),), reason, "dropped_path", 2)

@@ -135,9 +135,9 @@ class Tape:
         if any(function is builtin for builtin in _ITERATING):
             args = tuple(map(self.items, args))
         result = function(*args, **kwargs)
-        if _is_float(holder := getattr(function, "__self__", None)):
+        if isinstance(holder := getattr(function, "__self__", None), np.ndarray | np.floating):
             args = (holder, *args)
-            if function.__name__ == "tolist":
+            if function.__name__ == "tolist" and _is_float(holder):
                 self.attach(result, as_value(self.shadow(holder)))
         if kwargs.pop("out", None) is not None or not self.has_shadow(result):
             self._follow(function, result, args, kwargs)

@@ -63,15 +63,15 @@ class Trials(Evidence):
                 yield from self._scaled_steps(key, edit, shares)
             may_reshape = self._has_shape_fault or edit.cause in ("missing_sum", "shape")
             fits = shape in (None, shape_of(values[0])) or (kind is SmallEdits and may_reshape)
-            is_likely = is_blind or any(map(landmarks.find, values))
-            if edit.cause == "scale" if edit.scaled else is_likely:
+            is_forced = edit.cause == "scale" if edit.scaled else is_blind
+            if is_forced or any(map(landmarks.find, values)):
                 yield from self._expression_steps(key, edit, values)
             elif fits and (edit.scaled or not is_true):
                 self._waiting[key, kind].append((edit, values))
 
     def openings(self) -> Iterable[Step]:
         """Steps that add a line which does nothing yet, where one may be missing."""
-        keys = [key for key in self.suspects if self._disturbances[key]]
+        keys = [key for key, changed in self._disturbances.items() if changed]
         steps = [Step(key, e, Outcome()) for key in keys for e in blank_lines(self._scope(key))]
         return {(step.key[0], step.edit): step for step in steps}.values()
 
@@ -84,7 +84,7 @@ class Trials(Evidence):
         cost = step.edit.cost + 0.15 * growth + 0.06 * min(self.suspects.index(step.key), 5)
         before, now = (self.gradient_of(step.key, o, exact=False) for o in (None, step.outcome))
         lives_up_to_its_name = bool(now and not before)
-        cost -= self.is_bare(step.key)
+        cost -= 3 * self.is_bare(step.key)
         return cost - 3 * self.soundness(step.outcome) - 6 * lives_up_to_its_name
 
     def promise(self, step: Step) -> float:
@@ -93,9 +93,8 @@ class Trials(Evidence):
         return min(self.gain(step.outcome), 5) * (1 if is_sure else 0.4) / step.edit.cost**2
 
     def after(self, step: Step) -> Version:
-        edit = step.edit.tidied(self._scope(step.key))
-        edit = edit._replace(reason=edit.reason + self.purpose(step.key, step.outcome))
-        return self._edited(step.key, edit)
+        edit = step.edit._replace(reason=step.edit.reason + self.purpose(step.key, step.outcome))
+        return self._edited(step.key, edit.tidied(self._scope(step.key)))
 
     def _edited(self, key: Key, edit: Edit) -> Version:
         source = self.version[key[0]].edited(edit.splices, edit.reason)
@@ -128,9 +127,11 @@ class Trials(Evidence):
     def _expression_steps(self, key: Key, edit: Edit, values: list[Any]) -> Iterator[Step]:
         scope = self._scope(key)
         text = edit.applied(scope)
-        # Edits that give the same values have the same outcome, unless an error hides later ones.
+        # Edits that give the same values have the same outcome, unless an error hides later ones,
+        # or only one of them feeds on its own last result.
         is_hidden = self.outcome.errors and self.outcome.counts[key] > 1
-        if (mark := (key, text if is_hidden else fingerprint(values))) not in self._outcomes:
+        mark = key, scope.target in text, text if is_hidden else fingerprint(values)
+        if mark not in self._outcomes:
             evaluate = evaluator(text)
             outcome = self.run(key, lambda _, frame: evaluate(frame.f_globals, variables_of(frame)))
             is_reshaped = shape_of(values[0]) != shape_of(self.outcome.values[key][0])
