@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,22 +22,33 @@ Verdict = dict[str, Any]
 
 _PATIENCE = 600  # seconds for one process
 _PEERS_SHARE = 0.2  # of our run's length: their timing holds no set-up to spread out
-_AVX2 = {
-    "TINYGRAD_NN_VECTOR_BITS": "256",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-}
+_HOLDING_BACK = [
+    "TINYGRAD_NN_VECTOR_BITS",
+    "XLA_FLAGS",
+    "ATEN_CPU_CAPABILITY",
+    "ONEDNN_MAX_CPU_ISA",
+    "OPENBLAS_CORETYPE",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "OPENBLAS_L2_SIZE",
+    "NPY_DISABLE_CPU_FEATURES",
+    "PYTHONDONTWRITEBYTECODE",
+]
 
 
 def environment(vector_bits: int | None) -> dict[str, str]:
-    """Without the variables that hold a library back, unless all are held to 256-bit vectors."""
-    tuning = (*_AVX2, "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
-    kept = {k: v for k, v in os.environ.items() if k not in tuning and not k.endswith("_THREADS")}
-    return kept | _AVX2 if vector_bits == 256 else kept
+    """Without the variables that hold a library back. At 256 bits, AVX-512 is hidden from all."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _HOLDING_BACK and not name.endswith("_THREADS")
+    }
+    if vector_bits != 256:
+        return kept
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    source, library = Path(__file__).with_name("hide_avx512.c"), f"{folder}/hide_avx512.so"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
+    # The C library has chosen its memcpy before anything is preloaded.
+    return kept | {"LD_PRELOAD": library, "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX512F,-AVX512VL"}
 
 
 def _in_new_process(job: Job, seconds: float, repeats: int, env: dict[str, str]) -> Result:
