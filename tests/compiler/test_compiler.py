@@ -1,5 +1,6 @@
 """Machine code against NumPy: every operation, every shape of tile, every vector width."""
 
+import gc
 import multiprocessing
 import os
 
@@ -14,7 +15,7 @@ from random_models import assert_backends_agree
 
 import tinygrad_nn as tg
 from tinygrad_nn import nn, optim
-from tinygrad_nn.compiler import assemble, team
+from tinygrad_nn.compiler import assemble, llvm, machine, partial_sums, team
 
 FLOATS = [np.float64, np.float32]
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 64, 67, 100, 130, 257]
@@ -77,6 +78,60 @@ def check_random_shapes(kind, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_ragged_shapes_at_each_vector_width(kind, seed, vector_bits):
     check_random_shapes(kind, seed + vector_bits)
+
+
+@pytest.fixture
+def tiny_cache(monkeypatch):
+    """Small arrays are then taken in blocks, and summed in parts, as large ones are."""
+    monkeypatch.setattr(machine, "host", lambda: llvm.host()._replace(block=256))
+    monkeypatch.setattr(partial_sums, "_LONG_SUM", 64)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ragged_shapes_in_a_tiny_cache(kind, vector_bits, tiny_cache):
+    check_random_shapes(kind, vector_bits + 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_models_in_a_tiny_cache(seed, vector_bits, tiny_cache):
+    assert_backends_agree(seed + vector_bits)
+
+
+@pytest.mark.parametrize("rows", [4096, 4095, 4099])  # even, odd and prime
+def test_sums_down_many_rows(rows, vector_bits):
+    def sums(x, g):
+        return [x.T @ g, (x * x).sum(0), x.max(0), x[np.arange(rows) % 77].min(0), (x > 0).sum(0)]
+
+    x, g = np.random.default_rng(rows).normal(size=(2, rows, 37))
+    expected = [x.T @ g, (x * x).sum(0), x.max(0), x[:77].min(0), (x > 0).sum(0)]
+    for native, numpy in zip(compiled(sums, [x, g]), expected, strict=True):
+        np.testing.assert_allclose(native, numpy, atol=1e-9)
+
+
+def test_a_chain_of_layers_reuses_its_memory():
+    def deep(x, w):
+        for i in range(12):
+            x = (x @ w)[:, ::-1] if i % 5 else (x @ w).tanh()
+        return [x.sum(0)]
+
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(500, 32)), rng.normal(size=(32, 32)) / 6
+    assemble._cache.clear()
+    np.testing.assert_allclose(compiled(deep, [x, w])[0], deep(tg.Value(x), w)[0].data, atol=1e-10)
+    assert max(code.work_bytes for code in assemble._cache.values()) < 5 * x.nbytes
+
+
+def test_code_outlives_the_step_that_it_was_compiled_for():
+    x = np.random.default_rng(0).normal(size=(300, 41))
+    assemble._cache.clear()
+    compiled(lambda v: [v.tanh()], [x])
+    both = lambda v: [v.tanh(), v[0].sum()]  # noqa: E731
+    compiled(both, [x])
+    for key in [key for key, code in assemble._cache.items() if len(code.outputs) == 1]:
+        del assemble._cache[key]
+    gc.collect()
+    assert all(code.machine_code.borrows_from for code in assemble._cache.values())
+    np.testing.assert_allclose(compiled(both, [x])[0], np.tanh(x), 1e-14)
 
 
 @pytest.mark.parametrize("batch, units, inputs", [(64, 128, 784), (61, 99, 1501), (30, 70, 4000)])
@@ -150,7 +205,7 @@ def test_special_numbers_pass_through_as_in_numpy(dtype, vector_bits):
 
     def functions(a, b):
         pairs = [np.maximum(a, b), np.minimum(a, b), a / b, a**b, a != b, a <= b, a.clip(b, 3)]
-        return [*pairs, a.relu(), a.step(), a.sign(), a.max(0), a[:, 1:].min(1), a.sum(0)]
+        return [*pairs, a**0.5, a.relu(), a.step(), a.sign(), a.max(0), a[:, 1:].min(1), a.sum(0)]
 
     with np.errstate(all="ignore"):
         expected = functions(tg.Value(a), tg.Value(b))
@@ -231,3 +286,15 @@ def test_sgd_writes_only_the_rows_that_were_looked_up(lookups):
     assemble._cache.clear()
     np.testing.assert_allclose(train("native"), train("eager"), 1e-11)
     assert max(code.work_bytes for code in assemble._cache.values()) < 5000 * 7 * 8 / 4
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_result_that_is_computed_twice_rounds_the_same_way(dtype, vector_bits):
+    def distances(x, scale):
+        scaled = x * scale  # cheaper to compute again than to store
+        shifted = scaled + 0.3
+        return [(y - y.max(1, keepdims=True)).max(1) for y in (scaled, shifted)]
+
+    x = np.random.default_rng(0).normal(0, 1e9, (200, 130)).astype(dtype)
+    for found in compiled(distances, [x, np.array(0.7, dtype)]):
+        assert_array_equal(found, 0)

@@ -13,7 +13,7 @@ from .graph import Expression
 from .layout import Layout, lanes_for, long_axes, padded_layout
 from .llvm import Target
 from .lower import LEAF
-from .tiling import MOVING, SURELY_SHARED, WORTH_SHARING, Tiling, array_axis, best_tiling
+from .tiling import MOVING, SURELY_SHARED, Tiling, array_axis, best_tiling
 
 _ROUNDS = 3
 # An array with more users, as in a recurrence, gets few tries a round: all would take n² time.
@@ -48,7 +48,7 @@ class Arrangement:
         moves = self._moves()
         starts = [
             {array: rule(array) if long_axes(array.shape) else None for array in self._free}
-            for rule in (self._last, self._first, self._fullest)
+            for rule in (self._last, self._first, self._fullest, self._channels)
         ]
         outcomes = [self._descend(s, moves) for i, s in enumerate(starts) if s not in starts[:i]]
         self._minors: Move = min(outcomes, key=lambda outcome: outcome[0])[1]
@@ -64,54 +64,50 @@ class Arrangement:
         minor = self._minors.get(node, max(long_axes(node.shape), default=None))
         return padded_layout(node.shape, node.dtype, minor, self._target.width)
 
+    def layouts(self, kernel: Kernel) -> tuple[Layout, ...]:
+        return tuple(self.layout(access.node) for access in kernel.accesses)
+
     def tiling(self, kernel: Kernel) -> Tiling:
-        key = kernel, *map(self._minors.get, self._arrays[kernel])
+        key = kernel, *map(self._minors.get, self._arrays.get(kernel, ()))
         if key not in self._tilings:
             assert kernel.nest is not None
-            layouts = tuple(map(self.layout, self._arrays[kernel]))
+            layouts = self.layouts(kernel)
             self._tilings[key] = best_tiling(kernel.nest, layouts, self._target, self._exact)
         return self._tilings[key]
 
-    def worth_sharing(self) -> dict[Kernel, int | None]:
-        """The kernels for threads to divide, each with the axis that suits its weights.
+    def _cycles(self, kernel: Kernel) -> float:
+        cycles = self.tiling(kernel).cycles
+        if cycles > SURELY_SHARED:
+            cycles += MOVING * self._contested_bytes(kernel)
+        return cycles * kernel.runs
 
-        They are the large ones, and any that read their weights, which then stay in one cache.
+    def _contested_bytes(self, kernel: Kernel) -> int:
+        """Those of the largest weight, if threads could only interleave within its rows.
+
+        They would then steal its cache lines from each other.
         """
-        if sum(self.tiling(kernel).cycles for kernel in self._loops) < SURELY_SHARED:
-            return {}
-        large = {kernel for kernel in self._loops if self.tiling(kernel).cycles > WORTH_SHARING}
-        weights = {self.home(a.node) for k in large for a in k.accesses if a.writes} & self._weights
-        chosen = (k for k in self._loops if k in large or weights & {*self._arrays[k]})
-        return {kernel: self._weight_axis(kernel)[0] for kernel in chosen}
-
-    def _weight_axis(self, kernel: Kernel) -> tuple[int | None, int]:
-        """The loop axis that cuts the largest weight into contiguous blocks, and its bytes."""
         assert kernel.nest is not None
         arrays = self._arrays[kernel]
         terms = [t for t in kernel.nest.terms if t.slot >= 0 and arrays[t.slot] in self._weights]
         if not terms:
-            return None, 0
+            return 0
         term = max(terms, key=lambda t: arrays[t.slot].size)
         weight = arrays[term.slot]
         major = max(
             long_axes(weight.shape), key=self.layout(weight).strides.__getitem__, default=-1
         )
-        axis = next((a for a in kernel.nest.outer if array_axis(term, a) == major), None)
-        return axis, weight.size * weight.dtype.itemsize
-
-    def _cycles(self, kernel: Kernel) -> float:
-        """Threads that interleave within a weight's rows steal its cache lines from each other."""
-        cycles = self.tiling(kernel).cycles
-        if cycles > SURELY_SHARED:
-            axis, size = self._weight_axis(kernel)
-            cycles += MOVING * size * (axis is None)
-        return cycles * kernel.runs
+        divisible = any(array_axis(term, axis) == major for axis in kernel.nest.outer)
+        return 0 if divisible else weight.size * weight.dtype.itemsize
 
     def _last(self, array: Expression) -> int:
         return long_axes(array.shape)[-1]
 
     def _first(self, array: Expression) -> int:
         return self._last(array) if array.name == LEAF else long_axes(array.shape)[0]
+
+    def _channels(self, array: Expression) -> int:
+        axes = long_axes(array.shape)
+        return axes[1] if len(axes) > 3 else axes[-1]
 
     def _fullest(self, array: Expression) -> int:
         def lanes_used(axis: int) -> float:

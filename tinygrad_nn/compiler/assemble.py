@@ -16,23 +16,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..engine.arrays import INT
-from ..engine.axes import Shape
 from ..engine.program import Program
 from .arrange import Arrangement
 from .fuse import Kernel, from_memory, fuse
 from .graph import Expression
 from .ir import Builder, Module, Vec
-from .layout import LINE, Layout, full_width, padded_layout, row_major
-from .llvm import MachineCode, Target, interruptibly_compiled
+from .layout import Layout, full_width, padded_layout, row_major
+from .llvm import MachineCode, Target, linked
 from .loops import Loops
 from .lower import COLUMN, GIVEN, LEAF, ROWS, Column, lower
 from .memory import Address, transpose
+from .partial_sums import in_parts
 from .schedule import schedule, with_loops
+from .sharing import worth_sharing
+from .team import most_threads
 from .tracing import collector_paused
 from .windows import Window
+from .workspace import Region, Workspace, pitch
 
 # Places in the table. Then come the columns, the outputs and the leaves. `epochs.ll` reads 5 to 7.
 WORK, TEAM, SHARE, CALLBACK, FAILED, CODE, NEXT, LOSS, ROWS_PLACE, STEP = range(10)
@@ -43,15 +44,6 @@ _CACHED = 128
 _TINY, _FEW_KERNELS = 100, 64
 _LARGE_OUTPUT = 1 << 15  # bytes; it is written straight into the caller's array
 _TABLE = "ptr", "%a0"  # the first parameter of each function that needs it
-
-
-class Region(NamedTuple):
-    """An array in the step's workspace."""
-
-    offset: int | None
-    shape: Shape
-    dtype: np.dtype[Any]
-    layout: Layout
 
 
 class Compiled(NamedTuple):
@@ -98,12 +90,6 @@ def compiled(
         return _cache[key]
 
 
-def _pitch(node: Expression, layout: Layout) -> int:
-    """The bytes from one version of an array to the next."""
-    size = layout.elements * node.dtype.itemsize
-    return size if size <= 8 else -(-size // LINE) * LINE
-
-
 class _Assembler:
     def __init__(
         self,
@@ -136,19 +122,28 @@ class _Assembler:
             elif node.name == LEAF and node.detail in leaves:
                 fixed[node] = leaves[node.detail]
         self._arrangement = Arrangement(self._kernels, in_place, fixed, target, exact)
+        if not exact:
+            self._order = [part for kernel in self._order for part in self._in_parts(kernel)]
+            self._kernels = [kernel for each in self._order for kernel in each.body or [each]]
 
-        self._sharing = self._arrangement.worth_sharing()
+        self._sharing = worth_sharing(self._kernels, self._arrangement)
+        self._threads = max(2, most_threads())
         self._module = Module(not exact, 8 * target.width)
         self._nests: dict[Any, str] = {}  # the functions written so far
         self._step = Builder(self._module)
-        self._regions: dict[tuple[Expression, Layout], Region] = {}
+        self._workspace = Workspace(self._order, {*self._outputs}, self._rings)
         self._transposed: dict[Any, Expression] = {}
         self._time: Vec | None = None  # the step of the loop that is being written
-        self._work_bytes = 0
         self._leaves: dict[int, Layout] = {}
         self._leaf_places: dict[int, int] = {}
         self._calls: dict[int, list[Region]] = {}
         self._shared_cycles = 0.0
+
+    def _in_parts(self, kernel: Kernel) -> list[Kernel]:
+        if kernel.nest is None:
+            return [kernel]
+        layouts, tiling = self._arrangement.layouts(kernel), self._arrangement.tiling(kernel)
+        return in_parts(kernel, layouts, tiling, self._target.block)
 
     def finish(self) -> Compiled:
         step, layout = self._step, self._arrangement.layout
@@ -158,19 +153,20 @@ class _Assembler:
             self._failed().store(step.constant(0, INT))
         for kernel in self._order:
             self._run(kernel)
+            self._workspace.release(kernel)
             failures_left -= kernel.may_fail
             if kernel.may_fail and not failures_left:
                 self._leave_if_failed()
         step.do("ret i64 0")
         given = {
             node.detail: self._versions(node, region) if node.loop else region
-            for (node, its_layout), region in self._regions.items()
+            for (node, its_layout), region in self._workspace.regions.items()
             if node.name == GIVEN and its_layout == layout(node)
         }
         outputs = [
             Region(None, x.shape, x.dtype, layout(x))
             if x in self._large_outputs
-            else self._region(x, layout(x))
+            else self._workspace.region(x, layout(x))
             for x in self._outputs
         ]
         cycles = sum(
@@ -178,8 +174,8 @@ class _Assembler:
             for k in self._kernels
         )
         text = self._module.text("i64", "step", [_TABLE, ("ptr", "%rows")], step)
-        code = interruptibly_compiled(text, self._target)
-        places = self._work_bytes, self._leaves, given, outputs, self._calls
+        code = linked(text, self._module.functions, self._target)
+        places = self._workspace.bytes, self._leaves, given, outputs, self._calls
         return Compiled(code, code.address("step"), *places, cycles, self._shared_cycles)
 
     def _run(self, kernel: Kernel) -> None:
@@ -212,19 +208,8 @@ class _Assembler:
             self._step.do("ret i64 1")
             self._step.start_block(self._step.name())
 
-    def _region(self, node: Expression, layout: Layout) -> Region:
-        if (node, layout) not in self._regions:
-            size = layout.elements * node.dtype.itemsize
-            if node in self._rings:
-                size = self._rings[node] * _pitch(node, layout)
-            alignment = LINE if size > 8 else 8
-            offset = -(-self._work_bytes // alignment) * alignment
-            self._regions[node, layout] = Region(offset, node.shape, node.dtype, layout)
-            self._work_bytes = offset + size
-        return self._regions[node, layout]
-
     def _versions(self, node: Expression, region: Region) -> Region:
-        strides = _pitch(node, region.layout) // node.dtype.itemsize, *region.layout.strides
+        strides = pitch(node, region.layout) // node.dtype.itemsize, *region.layout.strides
         return region._replace(shape=(self._rings[node], *node.shape), layout=Layout(strides))
 
     def _place(self, builder: Builder, place: int) -> str:
@@ -255,7 +240,7 @@ class _Assembler:
             base = "%rows" if builder is self._step else self._entry(builder, ROWS_PLACE)
         else:
             base = self._entry(builder, WORK)
-            offset += self._region(node, layout).offset or 0
+            offset += self._workspace.region(node, layout).offset or 0
         _, first, stride, shift = window or Window(node)
         moves = node.dtype.itemsize * sum(map(int.__mul__, shift, layout.strides))
         ring = self._rings.get(node, 1)
@@ -265,10 +250,10 @@ class _Assembler:
             if builder is not self._step:
                 time = Address(builder, self._place(builder, STEP), INT, []).load(1)
             version = (time * stride + (first + ring)).binary("urem", ring)
-            moved = time * moves + version * _pitch(node, layout)
+            moved = time * moves + version * pitch(node, layout)
             base = builder.pure(f"getelementptr i8, ptr {base}, {moved.typed}")
         else:
-            offset += first % ring * _pitch(node, layout)
+            offset += first % ring * pitch(node, layout)
         return builder.pure(f"getelementptr i8, ptr {base}, i64 {offset}")
 
     def _transposed_copy(self, kernel: Kernel, slot: int, minor: int) -> tuple[Expression, Layout]:
@@ -290,7 +275,8 @@ class _Assembler:
     def _call_numpy(self, kernel: Kernel) -> None:
         step, slot = self._step, kernel.root.detail
         self._calls[slot] = [
-            self._region(node, self._arrangement.layout(node)) for node, *_ in kernel.accesses
+            self._workspace.region(node, self._arrangement.layout(node))
+            for node, *_ in kernel.accesses
         ]
         self._leave_if_failed()
         self._failed().store(step.constant(1, INT))  # the callback clears it, if it gets that far
@@ -319,7 +305,9 @@ class _Assembler:
             step.do(step.call("void", "llvm.memset.p0.i64", *zeros, ("i1", "false")))
 
         loops = Loops(kernel.nest, layouts, tiling, self._target, self._exact)
-        shared = loops.axis_to_share(self._sharing[kernel]) if kernel in self._sharing else None
+        shared = None
+        if kernel in self._sharing:
+            shared = loops.axis_to_share(self._sharing[kernel], self._threads)
 
         def arrays(builder: Builder) -> list[str]:
             pointers = []

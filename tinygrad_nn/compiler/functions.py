@@ -64,8 +64,8 @@ def _minimum(a: Vec, b: Vec | float) -> Vec:
 def _split_exp(x: Vec) -> tuple[Vec, Vec, Vec]:
     """(m, a, b) with exp(x) = (1 + m) · a · b. Two powers of two reach the denormals."""
     form, (head, tail) = _FORMATS[x.dtype.itemsize], _LN2[x.dtype.itemsize]
-    limit = (form.bias + form.mantissa + 2) * math.log(2)
-    x = _minimum(_maximum(x, -limit), limit)
+    # At the lower limit both powers are exactly 0, so that a masked score causes no slow underflow.
+    x = _minimum(_maximum(x, -2 * form.bias * math.log(2)), (form.bias + 2) * math.log(2))
     rounder = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
     shifted = x * (1 / math.log(2)) + rounder
     k = shifted - rounder
@@ -147,6 +147,19 @@ def _wave(name: str, x: Vec) -> Vec:
     return place.load(x.width)
 
 
+def _power(x: Vec, exponent: Vec) -> Vec:
+    """As in NumPy, a single exponent of 0.5 takes a square root: quicker, and NaN for -inf."""
+    if exponent.width > 1:
+        return x.intrinsic("pow", exponent)
+    builder, is_root = x.builder, exponent.compare("==", 0.5)
+    place = Address(builder, builder.allocate(x.type, 1), x.dtype, [])
+    with builder.when(is_root):
+        place.store(x.intrinsic("sqrt"))
+    with builder.when(~is_root):
+        place.store(x.intrinsic("pow", exponent))
+    return place.load(x.width)
+
+
 def _sign(x: Vec) -> Vec:
     return (x > 0).choose(1, (x < 0).choose(-1, x))
 
@@ -205,7 +218,7 @@ FUNCTIONS = {
     "tanh": Function(_tanh, "f", 15, 40),
     "log": Function(_log, "f", 16, 40),
     "log1p": Function(_log1p, "f", 22, 46),
-    "power": _libm("pow"),
+    "power": _libm("pow")._replace(emit=_power),
     "arctan": _libm("atan"),
     **{name: _libm(name) for name in ("tan", "sinh", "cosh")},
     **{name: Function(partial(_wave, name), "f", 22, 50) for name in ("sin", "cos")},

@@ -15,6 +15,10 @@ from .lower import DIRECT, Lowered
 from .windows import WINDOW, Window
 
 _MOST_NODES = 80  # in one kernel; bounds register pressure, and the depth of recursion here
+# Marks a term that joins no fused multiply-add, as its copies must agree to the last bit.
+ROUNDED = "<rounded>"
+_CHEAP = "add", "subtract", "multiply", "negative", "square"
+_LARGE = 1 << 13  # elements, too many for the first-level cache
 
 
 class Statement(NamedTuple):
@@ -68,6 +72,7 @@ class Kernel:
     part: int = 0  # of a "place" node
     stores: list[tuple[Expression, Index]] = field(default_factory=list)
     members: set[Expression] = field(default_factory=set)
+    repeated: set[Expression] = field(default_factory=set)  # members computed at several places
     extents: list[int] = field(default_factory=list)
     reductions: dict[tuple[Expression, Index], Index] = field(default_factory=dict)
     nest: Nest | None = None
@@ -143,6 +148,8 @@ def fuse(lowered: Lowered) -> list[Kernel]:
         elif node not in in_memory and _worth_inlining(node, mine):
             for use in mine:
                 include(node, use)
+                if len(mine) > 1 and _is_cheaper_than_memory(node):
+                    use.kernel.repeated.add(node)
         else:
             first = _first_use_in_step(node, mine)
             in_time = first is not None and first.kernel.position < in_memory.get(node, math.inf)
@@ -191,7 +198,15 @@ def _worth_inlining(node: Expression, uses: list[_Use]) -> bool:
         return False
     if node.kind == "reduce" and uses[0].repeats > 1:
         return False
-    return sum(math.prod(use.kernel.shape) * use.repeats for use in uses) <= node.size
+    visits = [math.prod(use.kernel.shape) * use.repeats for use in uses]
+    return (max if _is_cheaper_than_memory(node) else sum)(visits) <= node.size
+
+
+def _is_cheaper_than_memory(node: Expression) -> bool:
+    """Whether it is one instruction on one large array, which its users could as well read."""
+    sources = {x.inputs[0] if x.kind == "view" else x for x in node.inputs}
+    large = [x for x in sources if x.size == node.size]
+    return node.name in _CHEAP and node.size >= _LARGE and len(large) == 1
 
 
 def _first_use_in_step(node: Expression, uses: list[_Use]) -> _Use | None:
@@ -261,6 +276,7 @@ class _Writer:
         args = tuple(self._value(source, index) for source in node.inputs)
         kind: Any = node.kind
         detail = None if node.name == "positive" else node.detail
+        detail = ROUNDED if node in self._kernel.repeated else detail
         return self._add(Statement(kind, node.name, args, node.dtype, self._axes(args), detail))
 
     def _access(

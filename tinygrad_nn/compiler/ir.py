@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,13 +35,20 @@ def mangled(dtype: np.dtype[Any], width: int) -> str:
 
 
 class Module:
-    """Functions, of which two that come out the same are kept once."""
+    """Functions, each named by its text, so that two that come out the same are compiled once."""
 
     def __init__(self, contract: bool, vector_bits: int) -> None:
         self.flags = " contract" if contract else ""
         self.declarations: set[str] = set()
+        self.functions: dict[str, str] = {}  # what follows each name in its definition
         self._attributes = f'nounwind "min-legal-vector-width"="{vector_bits}"'
-        self._names: dict[str, str] = {}  # by text
+
+    @contextmanager
+    def rounding(self) -> Iterator[None]:
+        """Each operation in the block rounds its own result."""
+        flags, self.flags = self.flags, ""
+        yield
+        self.flags = flags
 
     def function(self, types: list[str], emit: Callable[[Builder, list[str]], None]) -> str:
         """The name of a function whose body `emit` writes, given its parameters' names."""
@@ -48,13 +56,14 @@ class Module:
         emit(builder, names)
         builder.do("ret void")
         text = self._body(list(zip(types, names, strict=True)), builder)
-        return self._names.setdefault(text, f"@f{len(self._names)}")
+        name = "f" + hashlib.sha256(text.encode()).hexdigest()[:32]
+        self.functions[name] = text
+        return f"@{name}"
 
     def text(self, result: str, name: str, parameters: Arguments, main: Builder) -> str:
-        """The whole module, with one function that can be called from outside."""
-        functions = [f"define internal void {name}{text}" for text, name in self._names.items()]
-        functions.append(f"define {result} @{name}{self._body(parameters, main)}")
-        return "\n".join([*functions, *sorted(self.declarations)])
+        """The function to call from outside, and the intrinsics that any of them use."""
+        definition = f"define {result} @{name}{self._body(parameters, main)}"
+        return "\n".join([definition, *sorted(self.declarations)])
 
     def _body(self, parameters: Arguments, builder: Builder) -> str:
         return "\n".join([f"({_listed(parameters)}) {self._attributes} {{", *builder.lines, "}"])

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 POLL_SECONDS = 0.1  # on Windows, a thread that waits on a lock does not hear Ctrl-C
 _LONG_MODULE = 150_000  # characters; about a fifth of a second
@@ -17,6 +20,7 @@ class Target(NamedTuple):
     features: str
     width: int  # of a vector, in bytes
     registers: int
+    block: int  # bytes that stay in the second-level cache while others stream through it
     unrolled: int = 130  # the most instructions to unroll a loop to
 
     def for_size(self) -> Target:
@@ -73,7 +77,16 @@ def _host(widest: int) -> Target:
     x86 = "sse2" in features
     # A feature that is off must come last, to turn off all that builds on it.
     flags = ",".join(sorted(("+" if on else "-") + name for name, on in features.items()))
-    return Target(llvm.get_host_cpu_name(), flags, width, 16 if x86 and width < 64 else 32)
+    registers = 16 if x86 and width < 64 else 32
+    return Target(llvm.get_host_cpu_name(), flags, width, registers, _second_level_bytes() // 4)
+
+
+def _second_level_bytes() -> int:
+    """Of one core's cache, as Linux tells it; elsewhere, the smallest in common use."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return 1024 * max(int(size.strip().removesuffix("K")), 256)
+    return 512 * 1024
 
 
 def address_of(function: Any) -> int:
@@ -84,6 +97,7 @@ class MachineCode:
     """A compiled module, which lives as long as this object."""
 
     def __init__(self, text: str, target: Target) -> None:
+        self.borrows_from: set[MachineCode] = set()
         llvm = _llvm()
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             cpu=target.cpu, features=target.features, opt=1, jit=True
@@ -104,7 +118,26 @@ class MachineCode:
         self._engine = None  # before its context
 
 
-def interruptibly_compiled(text: str, target: Target) -> MachineCode:
+_homes: WeakValueDictionary[tuple[str, str], MachineCode] = WeakValueDictionary()
+
+
+def linked(main: str, functions: Mapping[str, str], target: Target) -> MachineCode:
+    """Compile `main` and the `functions` that it calls, but for those that live code has already.
+
+    The step for an epoch's short last batch, for one, shares about half of its kernels.
+    """
+    homes = {name: home for name in functions if (home := _homes.get((name, target.features)))}
+    new = [name for name in functions if name not in homes]
+    text = "\n".join([*(f"define void @{name}{functions[name]}" for name in new), main])
+    for name, home in homes.items():
+        text = text.replace(f"@{name}", f"inttoptr (i64 {home.address(name)} to ptr)")
+    code = _interruptibly_compiled(text, target)
+    code.borrows_from = {*homes.values()}
+    _homes.update({(name, target.features): code for name in new})
+    return code
+
+
+def _interruptibly_compiled(text: str, target: Target) -> MachineCode:
     """LLVM cannot hear Ctrl-C, so a long module compiles on a thread that can be left to it."""
     if len(text) < _LONG_MODULE:
         return MachineCode(text, target)

@@ -14,11 +14,12 @@ from ..engine.op import Node
 from ..engine.program import Program
 from ..engine.storage import Holder, overwrite, peek
 from ..engine.value import Value, constant
-from .assemble import CALLBACK, CODE, FAILED, FIRST_COLUMN, LOSS, WORK, Region, compiled
+from .assemble import CALLBACK, CODE, FAILED, FIRST_COLUMN, LOSS, WORK, compiled
 from .layout import Layout, aligned_bytes, array_in
 from .llvm import address_of, host
 from .lower import Column
 from .tracing import Gradient
+from .workspace import Region
 
 # Untyped arguments are quicker to pass, and a brief step is not worth letting go of the GIL for.
 _STEP, _BRIEF_STEP = ctypes.CFUNCTYPE(ctypes.c_int64), ctypes.PYFUNCTYPE(ctypes.c_int64)
@@ -61,7 +62,7 @@ class Machine:
     """The buffers that some routines share. With `exact`, their code rounds as NumPy does."""
 
     def __init__(self, exact: bool = False) -> None:
-        self.target, self.exact = host(), exact
+        self.exact = exact
         # By the leaf's serial number. Routines own them, so a leaf that is replaced is let go.
         self._buffers: WeakValueDictionary[int, Buffer] = WeakValueDictionary()
         self._gradients: WeakValueDictionary[int, Value] = WeakValueDictionary()
@@ -101,7 +102,7 @@ class Routine:
         shapes = [Column(c.dtype, tuple(s // c.itemsize for s in c.strides)) for c in self.columns]
         found = {slot: machine.find(leaf) for slot, leaf in program.leaves.items()}
         settled = {slot: buffer.layout for slot, buffer in found.items() if buffer is not None}
-        target = machine.target.for_size() if for_size else machine.target
+        target = host().for_size() if for_size else host()
         self.code = code = compiled(program, shapes, settled, target, machine.exact)
 
         buffers = {

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.arrays import BOOL, INT
 from .functions import FUNCTIONS
-from .fuse import Nest, Statement
+from .fuse import ROUNDED, Nest, Statement
 from .ir import Builder, Vec
 from .layout import Layout
 from .memory import Address, Position, as_register
@@ -118,7 +119,8 @@ class Evaluator:
         if term.name == "check":
             self._check(args[1], point)
             return args[0].spread(max(arg.width for arg in args))
-        return FUNCTIONS[term.name].emit(*args)
+        with self.builder.module.rounding() if term.detail == ROUNDED else nullcontext():
+            return FUNCTIONS[term.name].emit(*args)
 
     def _check(self, holds: Vec, point: Point) -> None:
         mask = self.mask(point) if holds.width > 1 else None

@@ -37,6 +37,10 @@ def usable_cores() -> int:
     return min((limit for limit in limits if limit and limit > 0), default=1)
 
 
+def most_threads() -> int:
+    return min(usable_cores(), _MOST_THREADS)
+
+
 def _other_cores() -> set[int]:
     if sys.platform != "linux":
         return set()
@@ -82,7 +86,7 @@ class ThreadTuner:
     """
 
     def __init__(self) -> None:
-        self._seconds = dict.fromkeys([min(usable_cores(), _MOST_THREADS), 1], 0.0)  # for a step
+        self._seconds = dict.fromkeys([most_threads(), 1], 0.0)  # for a step
         self._patience, self._trial_due = _LEAST_PATIENCE, math.inf
 
     def choose(self) -> tuple[int, bool]:

@@ -16,8 +16,7 @@ from .llvm import Target
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 MOVING = 0.3  # cycles to move a byte to another core
-# Cycles of a kernel that threads may divide, if timing shows a gain; and of work where it should.
-WORTH_SHARING, SURELY_SHARED = 20_000, 150_000
+SURELY_SHARED = 150_000  # cycles of a kernel that threads should divide, even on distant cores
 
 
 class Tiling(NamedTuple):
@@ -46,6 +45,12 @@ def stride_along(nest: Nest, term: Statement, layout: Layout, axis: int | None) 
         elif axis in nest.terms[entry].axes:
             return None
     return total
+
+
+def strides_of(nest: Nest, term: Statement, layout: Layout) -> dict[int, float]:
+    """How far a load or store moves with each of its axes; if the data decide, any distance."""
+    strides = {axis: stride_along(nest, term, layout, axis) for axis in term.axes}
+    return {axis: math.inf if stride is None else abs(stride) for axis, stride in strides.items()}
 
 
 def array_axis(term: Statement, axis: int | None) -> int | None:
@@ -98,14 +103,16 @@ def best_tiling(nest: Nest, layouts: tuple[Layout, ...], target: Target, exact: 
 
 @lru_cache(maxsize=4096)
 def _tile_shape(height: int, count: int, steps: int, registers: int) -> tuple[int, int]:
-    """The rows and vectors of a tile that reuses its loads well and overhangs little."""
+    """The most rows and vectors of tiles that reuse their loads well and hide their latency."""
 
     def cost(shape: tuple[int, int]) -> float:
-        rows, vectors = shape
-        tiles = -(-height // rows) * -(-count // vectors)
-        # Uneven tiles pass their sums through the stack, which shows beside a short reduction.
-        uneven = 1 + 3 / steps if height % rows or count % vectors else 1
-        return tiles * (max(rows * vectors, _IN_FLIGHT / 2) + 0.5 * (rows + vectors)) * uneven
+        down, along = -(-height // shape[0]), -(-count // shape[1])
+        rows, vectors = height / down, count / along
+        sums = max(rows * vectors, _IN_FLIGHT / 2)
+        stalls = 1.15 if sums < _IN_FLIGHT + 2 else 1
+        # Tiles of two sizes take more code and a branch, which shows beside a short reduction.
+        uneven = (1.02 + 1 / steps) ** (bool(height % down) + bool(count % along))
+        return down * along * (sums * stalls + 0.5 * (rows + vectors)) * uneven
 
     shapes = itertools.product(range(1, min(height, 12) + 1), range(1, min(count, _IN_FLIGHT) + 1))
     fitting = (
@@ -153,21 +160,21 @@ class _Estimate:
                     yield Tiling(0, lane, width, 1, row, rows, True)
 
     def _row(self, lane: int | None) -> int | None:
-        """The longest axis along which a reduction can reuse a vector that it has loaded."""
+        """The innermost long axis along which a reduction can reuse a vector that it has loaded."""
         loads = [t for body in self.reductions.values() for t in body if t.kind == "load"]
         reusing = [
             axis
             for axis in self.nest.outer
             if axis != lane and any(lane in t.axes and axis not in t.axes for t in loads)
         ]
-        return max(reusing, key=self.nest.extents.__getitem__, default=None)
+        return max(reversed(reusing), key=lambda a: min(self.nest.extents[a], 12), default=None)
 
     def priced(self, tiling: Tiling) -> Tiling:
         extents = self.nest.extents
         self._transposed: dict[int, tuple[int, float]] = {}
-        steps = {tiling.lane: tiling.width * tiling.vectors, tiling.row: tiling.rows}
-        tiles = math.prod(-(-extents[axis] // steps.get(axis, 1)) for axis in self.nest.outer)
-        points = tiles * tiling.vectors * tiling.rows
+        lanes = {tiling.lane: tiling.width}
+        points = math.prod(-(-extents[axis] // lanes.get(axis, 1)) for axis in self.nest.outer)
+        tiles = points / (tiling.vectors * tiling.rows)
         cycles = points * 0.5
         for term in self.epilogue:
             runs = points if term.axes else 1
@@ -182,7 +189,7 @@ class _Estimate:
         return tiling._replace(cycles=cycles, transposed=transposed)
 
     def _tile_cycles(
-        self, reduction: Statement, body: list[Statement], tiling: Tiling, tiles: int
+        self, reduction: Statement, body: list[Statement], tiling: Tiling, tiles: float
     ) -> float:
         extents = self.nest.extents
         steps = math.prod(extents[axis] for axis in reduction.detail)
@@ -209,7 +216,7 @@ class _Estimate:
                 arithmetic += cycles
         return steps * max(memory, arithmetic, 4 / ways(sums, steps)) + finish + 3
 
-    def _unit(self, term: Statement, lane: int | None, width: int, runs: int) -> float:
+    def _unit(self, term: Statement, lane: int | None, width: int, runs: float) -> float:
         """The cycles of one of the `runs` evaluations of a term."""
         if term.kind == "map":
             cycles = FUNCTIONS[term.name].cycles if term.name in FUNCTIONS else 1
