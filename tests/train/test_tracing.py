@@ -3,6 +3,8 @@
 import _thread
 import itertools
 import random
+import subprocess
+import sys
 import threading
 import types
 
@@ -329,6 +331,24 @@ def test_auto_compiles_only_what_repays_it():
     short, _ = train(unchanged, "auto", epochs=1)
     assert (short.backend, "too short" in short.backend_reason) == ("eager", True)
     assert train(unchanged, "auto", epochs=40)[0].backend == "native"
+
+
+def test_auto_counts_the_tracing_that_an_eager_vmap_repeats():
+    def tail(h):
+        return sum((h * i).tanh() if i % 3 else (h + i).sin() for i in range(12))
+
+    plain = train(lambda: lambda self, h: tail(h), "auto", epochs=8)[0]
+    mapped = train(lambda: lambda self, h: tg.vmap(tail)(h), "auto", epochs=8)[0]
+    assert (plain.backend, mapped.backend) == ("eager", "native")
+
+
+def test_a_short_fit_does_not_load_llvm():
+    script = """
+import sys, numpy as np, tinygrad_nn as tg
+history = tg.fit(tg.nn.MLP([2, 3, 1]), np.eye(2), np.eye(2)[:, :1], epochs=100)
+print(history.backend, "llvmlite.binding" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"eager", b"False"]
 
 
 def test_auto_does_not_compile_a_new_step_for_every_epoch():

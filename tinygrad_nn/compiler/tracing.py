@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.arrays import Array, held_type
 from ..engine.callers import user_line
-from ..engine.context import observing
+from ..engine.context import observing, thread
 from ..engine.op import Op
 from ..engine.ops.elementwise import CHECK
 from ..engine.program import Program, Tracer
@@ -49,6 +49,7 @@ class StepTracer(Tracer):
         self.gradients: list[Gradient] = []
         self.branches: list[str] = []  # the lines at which Python chose its way
         self.in_place: set[tuple[Value, str]] = set()  # whose `.data` or old `.grad` it writes to
+        self.traced_twice = 0  # operations that an inner tracer, such as `vmap`'s, wrote down too
         self._gradient_leaf, self._lent = gradient_leaf, lent
         self._found: dict[Value, Gradient] = {}
         self._stand_ins: dict[tuple[Value, str], StandIn] = {}
@@ -59,6 +60,7 @@ class StepTracer(Tracer):
         if len(self.program.instructions) > LONGEST_STEP:
             self.escape = self.escape or f"the step has more than {LONGEST_STEP:,} operations"
             raise OverflowError(self.escape)  # the rest is not worth tracing
+        self.traced_twice += sum(observer.traces for observer in thread.context.observers) > 1
         Tracer.computed(self, result, op, inputs, arrays, params)
 
     def stand_in(self, value: Value, how: str, owner: Value) -> StandIn | None:

@@ -10,8 +10,9 @@ import math
 from collections.abc import Sequence
 
 from ..compiler.repeats import repeats_in
+from ..compiler.tracing import StepTracer
 from ..engine.backward import ancestors
-from ..engine.program import Instruction, Program
+from ..engine.program import Instruction
 from ..engine.value import Value
 from .task import Task
 
@@ -27,9 +28,14 @@ _TOO_SHORT = "the job is too short to repay compilation"
 
 
 class _Seconds:
-    """The costs of a step that has these results, of which `distinct` are no loop's repeats."""
+    """The costs of a step that has these results, of which `distinct` are no loop's repeats.
 
-    def __init__(self, results: Sequence[Instruction | Value], distinct: int = 0) -> None:
+    An eager step traces its `mapped` operations, those inside `vmap`, anew each time.
+    """
+
+    def __init__(
+        self, results: Sequence[Instruction | Value], distinct: int = 0, mapped: int = 0
+    ) -> None:
         sizes = [
             math.prod(result.shape) * (_GATHERING if result.op.family == "gather" else 1)
             for result in results
@@ -39,7 +45,7 @@ class _Seconds:
         arrays = len(sizes) - scalars
         interpreting = 35e-6 + 1.5e-6 * arrays + 0.55e-6 * scalars
         arithmetic = sum(size * (1e-9 if size > _CACHED else 0.4e-9) for size in sizes)
-        self.step = interpreting + arithmetic  # that machine code would save
+        self.step = interpreting + arithmetic + 45e-6 * mapped  # that machine code would save
         self.tracing = 2 * self.step + 12 * interpreting
         repeated = max(0, len(sizes) - (distinct or _LONG))
         share = 1 - repeated / max(len(sizes), 1)
@@ -75,10 +81,12 @@ class Payoff:
         earlier = self._earlier if self._steps * cost.step > 2 * cost.tracing else 0
         return (self._steps + earlier) * cost.step >= price
 
-    def objection(self, program: Program, done: int) -> str | None:
-        """Why not to compile `program`, which was traced after `done` steps."""
-        is_first = not self._structures
-        cost = _Seconds(program.instructions, len(repeats_in(program).compiled))
+    def objection(self, tracer: StepTracer, done: int) -> str | None:
+        """Why not to compile a step that was traced after `done` steps."""
+        program, is_first = tracer.program, not self._structures
+        cost = _Seconds(
+            program.instructions, len(repeats_in(program).compiled), tracer.traced_twice
+        )
         self._spent += cost.tracing
         if (structure := hash(program.structure())) not in self._structures:
             self._structures.add(structure)

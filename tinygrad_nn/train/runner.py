@@ -140,14 +140,12 @@ class Runner:
             self._payoff = Payoff(task, self._steps, self._earlier)
             if objection := self._payoff.objection_to_tracing():
                 self._give_up(task, objection)
-        if task not in self._eager and (reason := unavailable()):  # last: it loads LLVM
-            self._give_up(task, reason)
 
     def _advance(self, task: Task, batches: Batches, first: int, most: int, epoch: int) -> int:
         """Take some steps, or get ready to, and return how many were taken."""
         if task in self._eager or self._main in self._eager:
             loss = self._step_eagerly(task, batches, first, epoch)
-            if self._payoff and self._payoff.reconsiders(loss) and not unavailable():
+            if self._payoff and self._payoff.reconsiders(loss):
                 self._eager.remove(task)
             if self._native:
                 self.user_code_ran()
@@ -226,9 +224,9 @@ class Runner:
             obstacle = trace(
                 tracer, lambda: [_as_loss(task.step(*batch))], [_as_loss(result)], before
             )
-        if obstacle := obstacle or self._objection(
-            task, tracer, size, first_epoch * task.steps + number
-        ):
+        done = first_epoch * task.steps + number
+        # Last, since to ask is to load LLVM, which takes longer than many a job.
+        if obstacle := obstacle or self._objection(task, tracer, size, done) or unavailable():
             self._give_up(task, obstacle)
             return 0
         self._native.setdefault(task, NativeTask(task, self._machine)).traces[size].append(tracer)
@@ -246,7 +244,7 @@ class Runner:
         if known >= MOST_BRANCHES:
             return f"the step takes more than {MOST_BRANCHES} ways, at {tracer.branches[0]}"
         is_weighed = self._payoff is not None and task is self._main
-        return self._payoff.objection(tracer.program, done) if self._payoff and is_weighed else None
+        return self._payoff.objection(tracer, done) if self._payoff and is_weighed else None
 
     def _forget(self) -> None:
         self.state, self._watch, self._check_due = self._find_state(), None, math.inf
