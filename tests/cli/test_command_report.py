@@ -38,7 +38,7 @@ def test_the_default_report(chromium, tmp_path):
     gradients = page.locator("#gradients").inner_text()
     assert "All 6 gradients pass" in gradients and "updated_weights" in gradients
     line = page.locator("#equations p", has_text="gj=ŷj(1−ŷj)(yj−ŷj)")
-    by_hand = page.locator("#gradients td").nth(3).text_content()
+    by_hand = page.locator("#gradients td").nth(4).text_content()
     assert line.locator("samp").text_content().replace("−", "-") == f"{float(by_hand):.4g}"
 
 

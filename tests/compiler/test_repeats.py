@@ -6,7 +6,7 @@ from compiled import assert_native_equals_eager
 
 import tinygrad_nn as tg
 from tinygrad_nn import nn
-from tinygrad_nn.compiler import arrange, assemble, repeats, tracing
+from tinygrad_nn.compiler import assemble, repeats, sharing, tracing
 from tinygrad_nn.train import native
 
 
@@ -97,8 +97,8 @@ def test_the_code_does_not_grow_with_the_steps(layer, kernels):
 
 
 def test_threads_share_the_kernels_of_a_loop(monkeypatch, kernels):
-    monkeypatch.setattr(arrange, "WORTH_SHARING", 0)  # so that even small kernels are shared
-    monkeypatch.setattr(arrange, "SURELY_SHARED", 0)
+    monkeypatch.setattr(sharing, "_LONG_KERNEL", 0)  # so that even small kernels are shared
+    monkeypatch.setattr(sharing, "_LONG_STEP", 0)
     monkeypatch.setattr(native, "_WORTH_THREADS", 0)
     np.testing.assert_allclose(*(losses(nn.RNN, 16, way, 24, 40) for way in ("native", "eager")))
     assert any(kernel.runs > 1 for kernel in kernels[0])

@@ -42,17 +42,17 @@ img { display: block; max-width: 100%; margin: 0 auto; }
 #network div { overflow-x: auto; }
 .tg-equations { max-width: 50rem; }
 #gradients table { font-size: 0.9rem; }
-#gradients td:last-child { white-space: normal !important; }
+#gradients td:nth-child(2) { white-space: normal !important; }
 @media (max-width: 52rem) {
   dl { display: block; }
   dd { margin-bottom: 0.4rem; }
   /* A row takes two lines: its name and verdict, and then its numbers. */
   #gradients table { width: 100%; font-size: 0.75rem; }
-  #gradients td:not(:first-child, :last-child) { font-weight: normal; }
+  #gradients td:not(:first-child, :nth-child(2)) { font-weight: normal; }
   #gradients tr { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); }
   #gradients tr > * { padding: 0.15em 0.2em !important; }
-  #gradients tr > :is(:nth-child(2), :nth-child(3), :nth-last-child(2)) { display: none; }
-  #gradients tr > :last-child { grid-area: 1 / 2 / 2 / 4; text-align: right !important; }
+  #gradients tr > :is(:nth-child(3), :nth-child(4), :last-child) { display: none; }
+  #gradients tr > :nth-child(2) { grid-area: 1 / 2 / 2 / 4; text-align: right !important; }
 }
 </style>
 """
