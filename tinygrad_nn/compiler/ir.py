@@ -43,13 +43,6 @@ class Module:
         self.functions: dict[str, str] = {}  # what follows each name in its definition
         self._attributes = f'nounwind "min-legal-vector-width"="{vector_bits}"'
 
-    @contextmanager
-    def rounding(self) -> Iterator[None]:
-        """Each operation in the block rounds its own result."""
-        flags, self.flags = self.flags, ""
-        yield
-        self.flags = flags
-
     def function(self, types: list[str], emit: Callable[[Builder, list[str]], None]) -> str:
         """The name of a function whose body `emit` writes, given its parameters' names."""
         builder, names = Builder(self), [f"%a{i}" for i in range(len(types))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -119,8 +118,9 @@ class Evaluator:
         if term.name == "check":
             self._check(args[1], point)
             return args[0].spread(max(arg.width for arg in args))
-        with self.builder.module.rounding() if term.detail == ROUNDED else nullcontext():
-            return FUNCTIONS[term.name].emit(*args)
+        result = FUNCTIONS[term.name].emit(*args)
+        is_fenced = term.detail == ROUNDED and term.dtype.kind == "f"
+        return result.intrinsic("arithmetic.fence") if is_fenced else result
 
     def _check(self, holds: Vec, point: Point) -> None:
         mask = self.mask(point) if holds.width > 1 else None
