@@ -17,10 +17,10 @@ from .checking.comparison import Row, missing_row, worst_element
 from .checking.replay import largest
 from .checking.tolerance import Tolerance, required, rounding_hint
 from .programs.isolation import outside_effects, silence
-from .programs.points import longest_axis, others, shaken, shrunk
+from .programs.points import coincidences_undone, longest_axis, others, shaken, shrunk
 from .programs.program import OutOfTime, Point, Program, Version, is_same
 from .programs.report import ProgramReport, fixes_in
-from .programs.search import Lead, Search
+from .programs.search import Lead, Number, Search
 from .programs.trials import Trials
 from .programs.truth import Truth
 from .words import listing
@@ -75,6 +75,7 @@ class _Check:
         self._end, self._notes = start + 0.93 * seconds - 0.05, list[str]()
         self._error: Exception | None = None
         self._others: list[list[Truth]] = []
+        self._apart: list[Truth] = []
         with outside_effects(allowed=True) as effects:
             self._first = self._first_run()
         self._writes = bool(effects) or program.given.state.has_open_file
@@ -206,7 +207,7 @@ class _Check:
             else:
                 trials = Trials(basis, program.original)
                 doubt = trials.first_doubt()
-                if mended := Search(lambda version: self._doubts(version, basis.point)).run(trials):
+                if mended := Search(functools.partial(self._doubts, trials)).run(trials):
                     return mended
                 program.check_time()
         except OutOfTime:
@@ -225,13 +226,24 @@ class _Check:
         bases = [*self._truths(point, shaken(point, 0.1, scale=-1)), truth]
         return max(bases, key=lambda basis: len(basis.wrong))
 
-    def _doubts(self, version: Version, point: Point) -> float:
+    def _doubts(self, start: Trials, version: Version, numbers: list[Number]) -> float:
         """How many optional checks on other numbers a version fails; infinity if it is wrong."""
         if not (self._given.passes(version) or any(t.passes(version) for t in self._nearby)):
             return math.inf
+        point = start.truth.point
         self._others = self._others or [self._truths(*ps) for ps in others(self._program, point)]
         needed, optional = ([truth.passes(version) for truth in group] for group in self._others)
-        return optional.count(False) if needed and all(needed) else math.inf
+        if not (needed and all(needed)):
+            return math.inf
+        if numbers:  # which may only happen to equal the right ones
+            apart = coincidences_undone(self._program, point, start.backward_text)
+            self._apart = self._apart or self._truths(*apart)
+            points = [truth.point for truth in (*self._others[0], *self._apart)]
+            if not all(truth.passes(version) for truth in self._apart) or not all(
+                trials.is_shown(key, text, points) for trials, key, text in numbers
+            ):
+                return math.inf
+        return optional.count(False)
 
     def _row(self, truth: Truth, index: int) -> Row:
         name, hand = self._program.names[index], truth.outcome.gradients[index]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .edits import Edit, Editor, factors_of, is_literal, is_operation, quoted
-from .scope import CLOSE, OPEN, is_numeric, shape_of
+from .scope import CLOSE, OPEN, fingerprint, is_numeric, last_name, shape_of
 
 # Each formula, a word that a program which needs it holds, and what it is the derivative of.
 _DERIVATIVES = [
@@ -39,31 +39,49 @@ class SingleEdits(Editor):
 
     def __iter__(self) -> Iterator[Edit]:
         scope = self.scope
-        for node, value in self.values.items():
+        for node in self.values:
+            value = self._spread(node)
             terms = [name for name, other in scope.data.items() if _fits(other, value)]
             terms += [f"{scope.np}.sign({a})" for a in terms if _is_shaped(scope.data[a], value)]
-            yield from self._terms(node, ["1", *terms])
+            yield from self._terms(node, ["1", *terms, *self._columns(value)])
             if (is_numeric(value) or value is None) and self._is_whole_product(node):
                 yield from self._constants(node, self.operand(node))
                 yield from self._factors(node, value)
                 yield from self._rules(node, value)
 
+    def _spread(self, node: ast.expr) -> Any:
+        """The node's value; for a branch of `where`, the result, as it is spread to that shape."""
+        return self.values[self.parents[node] if self._is_branch(node) else node]
+
+    def _is_branch(self, node: ast.expr) -> bool:
+        call: Any = self.parents.get(node)
+        return node in getattr(call, "args", ())[1:] and last_name(call.func) == "where"
+
+    def _columns(self, like: Any) -> list[str]:
+        found = [a for a, x in self.scope.data.items() if shape_of(x) == shape_of(like)[:-1] != ()]
+        return [f"{a}[{':, ' * (np.ndim(like) - 1)}None]" for a in found]
+
     def _is_whole_product(self, node: ast.expr) -> bool:
         parent = self.parents.get(node)
         if isinstance(parent, ast.BinOp):
-            return not is_literal(node) and not isinstance(parent.op, ast.Mult | ast.Pow)
+            is_term = is_operation(parent, ast.Add, ast.Sub) and node is parent.right
+            return is_term or not (is_literal(node) or is_operation(parent, ast.Mult, ast.Pow))
         is_entry = isinstance(parent, ast.List | ast.Tuple | ast.IfExp | ast.keyword | None)
-        is_entry |= getattr(parent, "attr", "") in ("sum", "mean", "dot")
+        is_entry |= getattr(parent, "attr", "") in ("sum", "mean", "dot", "T")
         return is_entry or (isinstance(parent, ast.Call) and node is not parent.func)
 
     def _constants(self, node: ast.expr, own: str) -> Iterator[Edit]:
+        # Nothing shows whether the factor belongs on a term that is zero, such as a new velocity.
+        parts = [value for part, value in self.values.items() if self.parents.get(part) is node]
+        has_zero_term = any(is_numeric(part) and not np.any(part) for part in parts)
+
         def scaled(share: float) -> Iterator[Edit]:
             for form in self.scope.multiples(abs(factor := 1 + share)):
                 form = f"-{form}" if factor < 0 else form
                 named = quoted(form.replace(" * {}", "").replace("{}", "1"))
                 size = "small" if abs(factor) > 1 else "large"
                 reason = f"A constant factor is missing: without {named}, the result is too {size}."
-                cost = 1.5 + 0.1 * (node is not self.scope.node)
+                cost = 1.5 + 0.1 * (node is not self.scope.node) + has_zero_term
                 yield self.put(node, form.replace("{}", own), reason, "scale", cost)
 
         yield self.put(node, f"2 * {own}", "", "scale")._replace(scaled=scaled)
@@ -99,16 +117,17 @@ class SingleEdits(Editor):
             forms[f"{f}({{a}}) * (1 - {f}({{a}}))"] = "the sigmoid at its input `{a}`"
         for slope in (text for text, number in scope.numbers.items() if number < 1):
             forms[f"{{np}}.where({{a}} > 0, 1, {slope})"] = "leaky ReLU at `{a}`"
+        plain = set(map(fingerprint, scope.data.values()))  # better named than worked out again
         for a, value in (scope.data | scope.formulas).items():
             if a in scope.data and (like is None or _is_shaped(value, like)):
                 for form, name in forms.items():
                     factor = form.replace("{np}", scope.np).replace("{a}", a)
-                    yield factor, f"the derivative of {name.replace('{a}', a)}"
+                    if fingerprint(scope.value(factor)) not in plain:
+                        yield factor, f"the derivative of {name.replace('{a}', a)}"
                 yield f"1 - {a}", ""
             if like is None or _fits(value, like):
                 yield a, ""
-            if np.shape(value) == np.shape(like)[:-1] != ():
-                yield f"{a}[{':, ' * np.ndim(value)}None]", ""
+        yield from ((column, "") for column in self._columns(like))
 
     def _factors(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         spans = [self.span(factor) for factor in factors_of(node)]
@@ -149,14 +168,15 @@ class CompoundEdits(SingleEdits):
     """A product of two values, or a sum over an axis, comes in as a term or replaces one."""
 
     def __iter__(self) -> Iterator[Edit]:
-        for node, value in self.values.items():
-            parent = self.parents.get(node)
+        for node in self.values:
+            parent, value = self.parents.get(node), self._spread(node)
             if parent is None and is_literal(node):  # it is spread over the place that it goes to
                 value = self.scope.value(self.scope.target)
             is_sum = is_operation(node, ast.Add, ast.Sub) and not is_literal(
                 getattr(node, "left", None)
             )
-            if is_numeric(value) and (is_sum or parent is None or is_operation(parent, ast.Div)):
+            is_whole = parent is None or is_operation(parent, ast.Div) or self._is_branch(node)
+            if is_numeric(value) and (is_sum or is_whole):
                 products = list(self._products(value))
                 yield from self._terms(node, products)
                 for text in products:

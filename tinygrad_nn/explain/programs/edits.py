@@ -44,6 +44,9 @@ class Edit(NamedTuple):
         text = text if "* 1 / " in scope.source.text else text.replace("* 1 / ", "/ ")
         return self._replace(splices=((scope.start, scope.end, text),))
 
+    def clumsiness(self, text: str) -> float:
+        return self.cost + 0.2 * abs(self.growth(text)) + bool(self.scaled)
+
     def growth(self, text: str) -> int:
         """About how many more names, numbers and operators `text` has after this edit."""
         count = re.compile(r"\w+|\*\*|[-+*/@<>]").findall

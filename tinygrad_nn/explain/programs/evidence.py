@@ -72,6 +72,11 @@ class Evidence:
                 found[key] = self.changed_in(outcome)
         return found
 
+    @property
+    def backward_text(self) -> str:
+        statements = (self.site(key).statement for key in self._disturbances)
+        return "\n".join(ast.unparse(s) for s in statements if not hasattr(s, "body"))
+
     def reach(self, key: Key) -> set[int]:
         """The gradients that an edit to the site might change."""
         changed = self._disturbances[key] or set()
@@ -92,7 +97,14 @@ class Evidence:
     def is_bare(self, key: Key) -> bool:
         """Whether the line is like `dz = dh`, which may be all that is left of a step."""
         node, statement = self.site(key)
-        return isinstance(node, ast.Name | ast.Constant) and node is getattr(statement, "value", 0)
+        is_whole = node is getattr(statement, "value", 0) and not self.hands_on(key)
+        return is_whole and isinstance(node, ast.Name | ast.Constant)
+
+    def hands_on(self, key: Key) -> bool:
+        """Whether the site only returns a variable, whose own line is the better one to change."""
+        (node, statement), code = self.site(key), self.version[key[0]].code
+        is_returned = isinstance(statement, ast.Return) and isinstance(node, ast.Name)
+        return is_returned and ast.unparse(node) not in code.co_varnames[: code.co_argcount]
 
     def landmarks(self, key: Key, outcome: Outcome | None = None) -> list[Landmark]:
         """The true gradients that the site gives, if it gives one every time."""

@@ -56,7 +56,8 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self.functions: list[FunctionType] = []
         self.has_open_file = False
-        self.integers: set[int] = set()  # any of which may be a size that is taken as fixed
+        self.numbers: set[float] = set()  # any of which may be a size that is taken as fixed
+        self.stored: list[tuple[dict[str, Any], str]] = []  # globals and attributes
         self._undo: list[Callable[[], Any]] = []
         seen: dict[int, Any] = {}
         waiting = deque(roots)
@@ -75,8 +76,8 @@ class Snapshot:
         def later(function: Callable[..., Any], *args: Any) -> None:
             self._undo.append(functools.partial(function, *args))
 
-        if isinstance(thing, int):
-            self.integers.add(thing)
+        if isinstance(thing, int | float):
+            self.numbers.add(thing)
         elif isinstance(thing, np.ndarray):
             if thing.flags.writeable:
                 later(np.copyto, thing, thing.copy())
@@ -103,6 +104,7 @@ class Snapshot:
         elif isinstance(thing, type):
             return [*vars(thing).values(), *thing.__bases__] if is_users(thing) else []
         elif isinstance(thing, SimpleNamespace | np.vectorize) or is_users(type(thing)):
+            self.stored += [(vars(thing), name) for name in getattr(thing, "__dict__", ())]
             return [type(thing), getattr(thing, "__dict__", None)]
         return [getattr(thing, "__self__", None)] if callable(thing) else []
 
@@ -120,8 +122,10 @@ class Snapshot:
         scopes += [vars(m) for m in named if isinstance(m, ModuleType) and is_users(m)]
         for scope in scopes:
             used = {name: scope[name] for name in names if name in scope}
-            later(scope.update, used)
+            settings = {name: value for name, value in scope.items() if type(value) is float}
+            later(scope.update, used | settings)  # an edit may come to use any of these
             found += used.values()
+            self.stored += [(scope, name) for name in used | settings]
         if "random" in names:  # the generators behind np.random.rand and random.random
             found += [np.random.rand, random.random]
         return found

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from .program import Point, Program
+from .program import Point, Program, is_same
 
 _SHORT_LENGTHS = (3, 5, 4, 7, 6)
 _LONG = 7
-_MOST_TRIES = 27
+_ALL = itertools.repeat(True)
+_MOST_TRIES = 400
 # Small weights of either sign too, as a faint term can hide beside the gradients of large ones.
 _SHAKES = ((0.5, -1), (2, 1), (0.5, -0.2), (5, 0.1))
 
@@ -36,8 +38,9 @@ def shrunk(program: Program, point: Point) -> Point:
     lengths = sorted(lengths_in([point.arrays, point.args]), reverse=True)
     short = [n for n in _SHORT_LENGTHS if n not in lengths]
     for length, new in zip([n for n in lengths if n > _LONG], short, strict=False):
-        cut = [[_cut(a, length, slice(new)) for a in nest] for nest in (point.arrays, point.args)]
-        point = next(_usable(program, point, [cut]), point)
+        arrays, args = _cut((tuple(point.arrays), tuple(point.args)), length, range(new), _ALL)
+        cut = program.with_args(arrays, args)
+        point = cut if _loss(program, point, cut) is not None else point
     return point
 
 
@@ -51,26 +54,103 @@ def others(program: Program, point: Point) -> tuple[list[Point], list[Point]]:
             a * 0.8 ** (shift + i) if type(a) is float and a not in fixed else _rolled(a, shift + i)
             for i, a in enumerate(args)
         ]
-        sure += _usable(program, point, [(arrays, moved)])
+        other = program.with_args(arrays, moved)
+        sure += [other] * (_loss(program, point, other) is not None)
     optional: list[Point] = []
     for n in sorted({n for arg in args for n in lengths_in(arg) if n > 2})[-4:]:
         is_batch = any(n in a.shape for a in args if isinstance(a, np.ndarray) and a.ndim > 1)
-        is_fixed = n in point.state.integers or any(f"/ {n}" in s.text for s in program.original)
+        is_fixed = n in point.state.numbers or any(f"/ {n}" in s.text for s in program.original)
         is_free = not is_fixed and (is_batch or n not in lengths_in(arrays))
-        for rows in (slice(n - 1), slice(2, n))[: n - 2]:
-            cuts = [[_cut(a, n, rows, axis) for axis in _row_axes(a, n)] for a in args]
-            fewer = _usable(program, point, ((arrays, way) for way in itertools.product(*cuts)))
+        for rows in (range(n - 1), range(2, n))[: n - 2]:
+            fewer = _resized(program, point, n, rows, only_args=True)
             (sure if is_free else optional).extend(itertools.islice(fewer, 1))
-    return sure, optional
+    return sure + _at_half_rate(program, point), optional
 
 
-def _usable(program: Program, point: Point, tries: Iterable[Any]) -> Iterator[Point]:
-    """The parameters and arguments on which the program runs as well as it does at `point`."""
-    old = program.attempt(point, program.original)
-    for arrays, args in itertools.islice(tries, _MOST_TRIES):
-        new = program.attempt(other := program.with_args(arrays, args), program.original)
-        if new and old and math.isfinite(new.loss) and new.errors <= old.errors:
-            yield other
+def _at_half_rate(program: Program, point: Point) -> list[Point]:
+    """Unless the rate is out of reach: with a momentum of 0.9, `1 - momentum` can pass for it."""
+    if (rate := program.rate) is None:
+        return []
+    stored = [(h, n, rate / 2) for h, n, v in _stored(point) if type(v) is float and v == rate]
+    args = [rate / 2 if type(arg) is float and arg == rate else arg for arg in point.args]
+    other = program.with_args(point.arrays, args)._replace(stored=stored, pace=0.5)
+    old, new = (program.attempt(p, program.original) for p in (point, other))
+    pairs = zip(old.gradients, new.gradients, strict=True) if old and new else ()
+    follows = any(a is not None and a.any() and is_same(a, b, 1e-9) for a, b in pairs)
+    spelt = re.findall(r"\d*\.?\d+(?:e-\d+)?", "".join(source.text for source in program.original))
+    is_dropped = rate not in {*point.state.numbers, *map(float, spelt)}
+    return [other] if follows or (stored and is_dropped) else []
+
+
+def coincidences_undone(program: Program, point: Point, backward: str) -> Iterator[Point]:
+    """Each size, and each stored setting of the loss, changed apart from those that equal it.
+
+    A number that the `backward` pass's text takes as fixed is left alone.
+    """
+    stored, codes = _stored(point), [source.code for source in program.original]
+    divisors = set(re.findall(r"(?<!/)/[= (]*(?:[A-Za-z_]\w*\.)*(\w+)", backward))
+    fixed = [v for _, name, v in stored if type(v) is int and name in divisors]
+    if any(divisors.intersection(code.co_varnames[: code.co_argcount]) for code in codes):
+        fixed += [arg for arg in point.args if type(arg) is int]
+    for n in lengths_in((*point.arrays, *point.args, *(value for *_, value in stored))):
+        if n > 1 and n not in fixed and str(n) not in divisors:
+            kept = range(n - 1) if n > 2 else (0, 1, 0)  # an axis of 1 would broadcast
+            yield from _resized(program, point, n, kept, only_args=False)
+    literals, loss = set(re.findall(r"\d+\.\d+", backward)), _loss(program, point, point)
+    for holder, name, value in stored:
+        if isinstance(value, float) and str(value) not in literals:  # else it may be spelt out
+            other = point._replace(stored=[(holder, name, 0.83 * value)])
+            yield from [other] * (_loss(program, point, other) not in (None, loss))
+
+
+def _stored(point: Point) -> list[tuple[dict[str, Any], str, Any]]:
+    places = {(id(holder), name): (holder, name) for holder, name in point.state.stored}
+    return [(holder, name, holder[name]) for holder, name in places.values()]
+
+
+def _resized(
+    program: Program, point: Point, length: int, kept: Sequence[int], *, only_args: bool
+) -> Iterator[Point]:
+    """As many axes of that `length` resized as the program allows; then unrelated ones apart."""
+    stored = [] if only_args else [s for s in _stored(point) if length in lengths_in(s[2])]
+    nest = tuple(point.args), () if only_args else tuple(point.arrays), tuple(s[2] for s in stored)
+    _cut(nest, length, kept, counter := itertools.count())
+    axes, loss = range(next(counter)), _loss(program, point, point)
+
+    def cut(chosen: Iterable[int]) -> tuple[Point, float | None]:
+        args, arrays, values = _cut(nest, length, kept, map({*chosen}.__contains__, axes))
+        changes = [(*place[:2], value) for place, value in zip(stored, values, strict=True)]
+        other = program.with_args(arrays or point.arrays, args)._replace(stored=changes)
+        return other, _loss(program, point, other)
+
+    def subsets(items: Sequence[int], sizes: range) -> Iterator[tuple[int, ...]]:
+        found = (subset for n in sizes for subset in itertools.combinations(items, n))
+        return itertools.islice(found, _MOST_TRIES)
+
+    for whole in subsets(axes, range(len(axes), 0, -1)):
+        other, shorter = cut(whole)
+        if shorter not in (None, loss):
+            break
+    else:
+        return
+
+    def works(part: Iterable[int]) -> bool:
+        # `zip` lets a part of one size be cut alone, but then one half decides the loss.
+        return all(cut(half)[1] not in (None, loss, shorter) for half in (part, {*whole} - {*part}))
+
+    yield other
+    rest = list(whole)
+    while part := next(filter(works, subsets(rest, range(1, len(rest) // 2 + 1))), ()):
+        rest = [axis for axis in rest if axis not in part]
+        yield from (cut(part)[0], cut(rest)[0])
+
+
+def _loss(program: Program, point: Point, other: Point) -> float | None:
+    """The loss at `other`, if the program runs there as well as it does at `point`."""
+    if not ((new := program.attempt(other, program.original)) and math.isfinite(new.loss)):
+        return None
+    old = program.attempt(point, program.original) if new.errors else new
+    return new.loss if old and new.errors <= old.errors else None
 
 
 def _rolled(data: Any, shift: int) -> Any:
@@ -87,20 +167,15 @@ def lengths_in(nest: Any) -> set[int]:
     return set(nest.shape) if isinstance(nest, np.ndarray) else set()
 
 
-def _row_axes(data: Any, rows: int) -> tuple[int | None, ...]:
-    """A square array may have its rows along its first axis, its last, or both."""
-    return (0, -1, None) if getattr(data, "shape", ()).count(rows) > 1 else (0,)
-
-
-def _cut(nest: Any, length: int, kept: slice, axis: int | None = None) -> Any:
-    """Shorten the axes of that `length`: all, or just one."""
+def _cut(nest: Any, length: int, kept: Sequence[int], chosen: Iterator[Any]) -> Any:
+    """Resize the axes of that `length`; `chosen` says yes or no to each in turn."""
     if isinstance(nest, np.ndarray):
-        axes = [i for i, n in enumerate(nest.shape) if n == length]
-        axes = axes if axis is None or not axes else [axes[axis]]
-        return np.array(nest[tuple(kept if i in axes else slice(None) for i in range(nest.ndim))])
+        for axis in [i for i, n in enumerate(nest.shape) if n == length and next(chosen)]:
+            nest = nest.take(kept, axis)
+        return nest.copy()
     if type(nest) is dict:
-        return {key: _cut(entry, length, kept, axis) for key, entry in nest.items()}
+        return {key: _cut(entry, length, kept, chosen) for key, entry in nest.items()}
     if type(nest) is list and len(nest) == length:
-        return nest[kept]
+        return [nest[i] for i in kept] if next(chosen) else nest
     is_sequence = type(nest) in (list, tuple)
-    return type(nest)(_cut(part, length, kept, axis) for part in nest) if is_sequence else nest
+    return type(nest)(_cut(part, length, kept, chosen) for part in nest) if is_sequence else nest

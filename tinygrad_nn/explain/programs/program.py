@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import reprlib
@@ -39,6 +40,8 @@ class Point(NamedTuple):
     arrays: Sequence[Array]
     args: Sequence[Any]
     state: Snapshot
+    stored: Sequence[tuple[dict[str, Any], str, Any]] = ()  # other values for globals or attributes
+    pace: float = 1  # the learning rate here, as a multiple of the given one
 
 
 @dataclass
@@ -117,6 +120,8 @@ class Program:
         try:
             for number, source in enumerate(version):
                 source.function.__code__ = self._code(source, hooks, number, taped=bool(tape))
+            for holder, name, value in point.stored:
+                holder[name] = copy.deepcopy(value)
             params = filled(self._params, iter(point.arrays))
             if tape is not None:
                 hooks.tape = tape([entry_at(params, path) for path in self._paths])
@@ -173,7 +178,7 @@ class Program:
             if hand.size == old.size == 1 and 0 in (hand.ndim, old.ndim):
                 hand = hand.reshape(old.shape)
             if self.rate and hand.shape == old.shape:
-                hand = np.asarray((old - hand) / self.rate)
+                hand = np.asarray((old - hand) / (self.rate * point.pace))
             outcome.gradients.append(hand)
         if any(array.dtype == FLOAT32 for array in numbers):
             outcome.precision = FLOAT32

@@ -20,6 +20,7 @@ import numpy as np
 from ...engine.arrays import Array
 from .isolation import is_users, names_in
 from .program import Key, Version
+from .source import own_nodes
 
 Variables = dict[str, Any]
 
@@ -145,7 +146,8 @@ class Scope:
         texts = [text for text, _ in self._members(used | self._moments[-1])]
         kinds = (ast.Name, ast.Attribute, ast.Subscript)
         texts += [text for text, node in self.written.items() if isinstance(node, kinds)]
-        texts += [name for name, f in self._globals.items() if isinstance(f, FunctionType)]
+        # A slip may have dropped the only mention of a function or a setting.
+        texts += [n for n, v in self._globals.items() if type(v) in (FunctionType, float)]
         indices = [n.slice for n in ast.walk(self.statement) if isinstance(n, ast.Subscript)]
         parts = [n for i in indices for n in ast.walk(i) if isinstance(n, ast.Name | ast.BinOp)]
         for name, value in self._members(self._moments[-1]):
@@ -166,7 +168,7 @@ class Scope:
     @cached_property
     def data(self) -> dict[str, Any]:
         """The arrays, and the numbers that are neither counts nor settings."""
-        return {text: v for text, v in self.names.items() if is_numeric(v) and not _is_setting(v)}
+        return {text: v for text, v in self.names.items() if is_numeric(v) and not is_setting(v)}
 
     @cached_property
     def formulas(self) -> dict[str, Any]:
@@ -174,7 +176,7 @@ class Scope:
         kinds = (ast.BinOp, ast.Call, ast.Compare)
         texts = [t for t, n in self.written.items() if isinstance(n, kinds) and len(t) < 30]
         found = {f"{OPEN}{text}{CLOSE}": self.value(text) for text in texts}
-        return {text: v for text, v in found.items() if is_numeric(v) and not _is_setting(v)}
+        return {text: v for text, v in found.items() if is_numeric(v) and not is_setting(v)}
 
     @cached_property
     def numbers(self) -> dict[str, Any]:
@@ -184,12 +186,15 @@ class Scope:
         arrays = {text: v for text, v in self.names.items() if isinstance(v, np.ndarray | list)}
         masks = [f"{text}.sum()" for text, v in arrays.items() if getattr(v, "dtype", "") == "?"]
         sizes = [form.format(a) for form in ("len({})", "{}.shape[1]", "{}.size") for a in arrays]
+        parts = set(map(self.source.text_of, own_nodes(self.node)))
+        own = [f"{a}.shape[{i}]" for a in arrays if a in parts for i in (0, 1)]
         found: dict[str, Any] = {}
-        for text in [*self.names, *texts, *masks, *sizes]:
+        for text in [*self.names, *texts, *masks, *sizes, *own]:
             first, *others = self.values(text) or [None]
-            if _is_setting(first) and first > TINY and first != 1 and {*others} <= {first}:
+            if is_setting(first) and first > TINY and first != 1 and {*others} <= {first}:
                 # Two sizes can be equal by chance, so each value keeps several spellings.
                 is_spare = [*found.values()].count(first) >= 3 + (text in self.names)
+                is_spare &= text not in own
                 if not is_spare and text.removesuffix(".0") not in ("2", "0.5"):
                     found[text] = float(first)
         return dict(itertools.islice(found.items(), _MOST_NUMBERS))
@@ -214,7 +219,7 @@ class Scope:
         values, forms = self._coefficients
         forms = [forms[i] for i in np.flatnonzero(np.abs(values - factor) < 1e-5 * factor)]
         forms.sort(key=lambda form: form.count(" ") + form.count(OPEN))
-        return forms[: 1 if "{}" in forms else 6]
+        return forms[: 1 if "{}" in forms else 8]
 
 
 def copies(moments: list[Variables]) -> list[Variables]:
@@ -231,7 +236,7 @@ def last_name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _is_setting(value: Any) -> bool:
+def is_setting(value: Any) -> bool:
     """A count, or a number as short as those that people type."""
     return is_number(value) and float(f"{value:.7g}") == float(f"{value:.14g}")
 

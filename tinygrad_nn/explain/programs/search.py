@@ -16,6 +16,8 @@ from .small_edits import SmallEdits
 from .statements import new_statements, statement_edits
 from .trials import Step, Trials
 
+Number = tuple[Trials, Key, str]  # one that an edit brings in, and where
+
 _MOST_SLIPS = 5
 _MOST_SPELLINGS = 12  # of the edits that mend all, to try on other numbers
 
@@ -28,6 +30,7 @@ class Lead:
     edits: int = 0
     promise: float = 1.0
     causes: dict[int, str] = field(default_factory=dict)  # by the gradient that an edit put right
+    numbers: list[Number] = field(default_factory=list)
 
     def after(self, step: Step, promise: float = 1) -> Lead | None:
         old = self.trials
@@ -36,13 +39,14 @@ class Lead:
         except Exception:  # the edit ran as an expression, but not in its place in the source
             return None
         causes = self.causes | dict.fromkeys(old.wrong - new.wrong, step.edit.cause)
-        return Lead(new, self.edits + 1, min(self.promise, 2) * promise, causes)
+        numbers = self.numbers + [(old, step.key, text) for text in old.numbers_in(step)]
+        return Lead(new, self.edits + 1, min(self.promise, 2) * promise, causes, numbers)
 
 
 class Search:
     """`doubts` runs a version on other numbers, and gives infinity if it is wrong there."""
 
-    def __init__(self, doubts: Callable[[Version], float]) -> None:
+    def __init__(self, doubts: Callable[[Version, list[Number]], float]) -> None:
         self._doubts = doubts
         self._followed: set[Any] = set()
         self._best: Lead | None = None
@@ -58,17 +62,17 @@ class Search:
                     del turns[lead]
                 turns |= {other: self._explore(other) for other in further or ()}
             if self._best is not None and self._best.edits > 1:
-                self._prune(self._best.trials)
+                self._prune(self._best.trials, self._best.numbers)
         return self._best
 
-    def _prune(self, trials: Trials) -> None:
+    def _prune(self, trials: Trials, numbers: list[Number]) -> None:
         """A false lead may have changed a line that was right, and a later edit undone that."""
         for n, source in enumerate(trials.version):
             for index in source.reasons:
                 lines, less = list(trials.version[n].lines), list(trials.version)
                 lines[index] = trials.program.original[n].lines[index]
                 less[n] = replace(source, lines=tuple(lines))
-                if self._doubts(tuple(less)) <= self._doubts(trials.version):
+                if self._doubts(tuple(less), numbers) <= self._doubts(trials.version, numbers):
                     trials.version = tuple(less)
 
     def _explore(self, lead: Lead) -> Iterator[list[Lead]]:
@@ -81,6 +85,8 @@ class Search:
             ([SmallEdits], whole, False),
             ([SmallEdits, statement_edits], whole, True),
             ([SingleEdits], whole, False),
+            ([SmallEdits, statement_edits], [key for key in keys[:1] if key in partial], True),
+            ([SingleEdits], keys[:1], keys[:1] == whole[:1]),
             ([CompoundEdits, new_statements], whole[:2], False),
             ([SmallEdits, statement_edits], partial, True),
             ([SingleEdits], partial, False),
@@ -99,9 +105,11 @@ class Search:
                     with contextlib.suppress(Exception):
                         for step in trials.steps(key, kind, thorough=thorough):
                             (complete if trials.is_done(step) else helpful).append(step)
+                            if complete and thorough and kind in (SingleEdits, CompoundEdits):
+                                break  # these are many, and the plainest come first
                 if not complete:
-                    yield self._leads(lead, helpful) if stage > 4 else []
-                elif stage > 5 or trials.program.is_late:
+                    yield self._leads(lead, helpful) if stage > 6 else []
+                elif stage > 7 or trials.program.is_late:
                     break
             complete.sort(key=trials.taste)
             is_plain = complete and complete[0].key == keys[0] and complete[0].edit.cost < 2
@@ -109,8 +117,10 @@ class Search:
                 continue  # it may only cancel a slip, which the next stage can mend at its root
             self._accept(lead, complete)
             yield self._leads(lead, helpful) if stage > 1 else []
-            if stage == 2 and self._best is None and not lead.edits:
-                yield list(filter(None, (lead.after(step, 0.5) for step in trials.openings())))
+            if stage == 4 and self._best is None and not lead.edits:
+                steps = list(trials.openings())  # these share their turns
+                share = (2 + len(steps)) ** -0.5
+                yield list(filter(None, (lead.after(step, share) for step in steps)))
 
     def _leads(self, lead: Lead, steps: list[Step]) -> list[Lead]:
         """Takes the best new step at each of the two best sites, and forgets the other steps."""
@@ -129,7 +139,7 @@ class Search:
         fewest = math.inf
         for step in steps[:_MOST_SPELLINGS]:
             if fewest and (mended := lead.after(step)):
-                doubts = self._doubts(mended.trials.version)
+                doubts = self._doubts(mended.trials.version, mended.numbers)
                 if doubts < fewest:
                     self._best, fewest = mended, doubts
         steps.clear()

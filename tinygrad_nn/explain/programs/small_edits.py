@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .edits import Edit, Editor, factors_of, is_literal, is_operation, quoted
-from .scope import TINY, is_number, is_numeric, last_name
+from .scope import TINY, is_number, is_numeric, is_setting, last_name, shape_of
 
 _SIGN = "The sign is the wrong way round here."
 _LAYOUT = (
@@ -30,7 +30,7 @@ _CONFUSED = {  # a function, the one that it is written for, and why
     "ones_like": ("zeros_like", "A sum of gradients starts from zero"),
     "argmin": ("argmax", "The gradient goes to the element that the forward pass picked"),
 }
-_FUNCTIONS = ("sqrt", "exp", "tanh", "sign")
+_FUNCTIONS = ("sqrt", "exp", "tanh", "sign", "abs")
 # A slice's bound goes to its other side, counted from either end; or the bound goes altogether.
 _SLICES = [(r"-?(\w+):", new) for new in (r":\1", r":-\1", ":")]
 _SLICES += [(r":-?(\w+)", new) for new in (r"\1:", r"-\1:", ":")]
@@ -98,6 +98,8 @@ class SmallEdits(Editor):
                     is_clumsy = other[-1] == "]" and self._is_indexed(node)  # as in `H[1:][t]`
                     cost = 1.3 - 0.3 * shared + is_clumsy
                     yield self._instead(node, other, f"The wrong {what} is used", cost)
+                if len(shape_of(value)) == 2 and shape_of(given)[::-1] == value.shape:
+                    yield self._instead(node, f"{other}.T", "The wrong value is used", 1.7)
         is_negated = isinstance(self.parents.get(node), ast.UnaryOp)
         if isinstance(value, int | np.integer) and not is_negated:
             for sign in "+-":
@@ -186,6 +188,9 @@ class SmallEdits(Editor):
             for axis, keep in itertools.product([*axes, None], [None, "keepdims=True"]):
                 text = f"{function}({', '.join(filter(None, [*array, axis, keep]))})"
                 yield self.put(node, text, f"{_AXIS}.", "missing_sum", 1.05)
+        if name == "einsum" and (found := re.fullmatch(r"(.*-> ?)(\w{2,4})(.)", args[0])):
+            for order in map("".join, itertools.permutations(found[2])):
+                yield self._instead(node.args[0], found[1] + order + found[3], "The axes are mixed")
         if name == "range":
             yield self.put(node, f"{function}({', '.join(args[1:2] or ['1', *args])})", _STEPS)
             yield self.put(node, f"reversed({function}({args[0]} + 1))", _STEPS, cost=2)
@@ -236,6 +241,7 @@ class SmallEdits(Editor):
         is_added = is_operation(scope.statement, ast.Add, ast.Sub)  # then `+=` or `-=` can flip
         if not is_operation(node, ast.Sub):  # which is better turned round
             cost = 1.1 + 0.1 * (is_late + (" " in text)) + 5 * is_added
+            cost += is_setting(value)  # nobody means a rate or a size to be negative
             yield self.put(node, f"-{text}", _SIGN, "sign", cost)
         if isinstance(value, int | np.integer):
             return
@@ -247,7 +253,8 @@ class SmallEdits(Editor):
             yield self._instead(node, other, _FORMULA, 1.4)
         if np.ndim(value):
             yield self.put(node, f"{text}.T", _LAYOUT, "transposed")
-            for shaped in (f"{text}.ravel()", *(f"{text}[{index}]" for index in scope.indices)):
+            indices = [*scope.indices, ":, 1:", ":, :-1", "1:", ":-1"]  # without a bias's entry
+            for shaped in (f"{text}.ravel()", *(f"{text}[{index}]" for index in indices)):
                 reason = f"The shapes must line up: this step needs {quoted(shaped)}."
                 yield self.put(node, shaped, reason, "shape", 1.5)
             axes = [f", axis={axis}" for axis in range(value.ndim)]

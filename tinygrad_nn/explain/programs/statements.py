@@ -77,11 +77,12 @@ def new_statements(scope: Scope) -> Iterator[Edit]:
     if not isinstance(statement, ast.Assign | ast.AugAssign):
         return
     target = statement.targets[-1] if isinstance(statement, ast.Assign) else statement.target
-    array = source.text_of(target.value if isinstance(target, ast.Subscript) else target)
+    arrays = [target.value, target] if isinstance(target, ast.Subscript) else [target]
     operands = [n for n in ast.walk(statement.value) if isinstance(n, ast.Name | ast.Subscript)]
     operands = [n for n in operands if np.ndim(scope.data.get(source.text_of(n), 0))]
-    for index in (index for index in scope.indices if scope.values(f"{array}[{index}] + 1")):
-        place = f"{array}[{index}]"
+    for array, index in itertools.product(map(source.text_of, arrays), scope.indices):
+        if not scope.values((place := f"{array}[{index}]") + " + 1"):
+            continue
         edit = Edit(((*source.span(target), place),), f"Only `{place}` has a part in this step.")
         yield edit
         for end in (source.span(operand)[1] for operand in operands):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import FrameType
@@ -13,7 +14,7 @@ import numpy as np
 
 from .edits import Edit, Kind, is_literal
 from .evidence import Evidence
-from .program import Key, Outcome, Version
+from .program import Key, Outcome, Point, Version
 from .scope import Scope, Variables, copies, evaluator, fingerprint, shape_of, variables_of
 from .small_edits import SmallEdits
 from .statements import blank_lines
@@ -44,13 +45,17 @@ class Trials(Evidence):
                 yield from self._statement_steps(key, kind)
             elif kind is SmallEdits or self._may_lack_something(key):
                 yield from self._likely_steps(key, kind)
+            text = self.version[key[0]].text
+            self._waiting[key, kind].sort(key=lambda pair: pair[0].clumsiness(text))
         while thorough and self._waiting[key, kind]:
             yield from self._expression_steps(key, *self._waiting[key, kind].pop(0))
 
     def _likely_steps(self, key: Key, kind: Kind) -> Iterator[Step]:
         scope, landmarks = self._scope(key), self.truth.landmarks
         shape = shape_of(scope.current[0]) if scope.current else None
-        is_true = kind is not SmallEdits and self.landmarks(key)  # so only a term can be missing
+        # A true gradient can only lack a term, unless it is passed off as another value's.
+        is_doubted = self.is_bare(key) or key in self.suspects[:1]
+        is_true = kind is not SmallEdits and not is_doubted and self.landmarks(key)
         # A constant or a helper's local derivative is no gradient, so no edit to it looks likely.
         is_blind = is_literal(scope.node) or type(scope.source.parents[scope.node]) is ast.Return
         for edit in kind(scope):
@@ -83,8 +88,8 @@ class Trials(Evidence):
         growth = max(step.edit.growth(self.version[step.key[0]].text), -2)
         cost = step.edit.cost + 0.15 * growth + 0.06 * min(self.suspects.index(step.key), 5)
         before, now = (self.gradient_of(step.key, o, exact=False) for o in (None, step.outcome))
-        lives_up_to_its_name = bool(now and not before)
-        cost -= 3 * self.is_bare(step.key)
+        lives_up_to_its_name = bool(now) - bool(before)
+        cost += 6 * self.hands_on(step.key) - 3 * self.is_bare(step.key)
         return cost - 3 * self.soundness(step.outcome) - 6 * lives_up_to_its_name
 
     def promise(self, step: Step) -> float:
@@ -95,6 +100,28 @@ class Trials(Evidence):
     def after(self, step: Step) -> Version:
         edit = step.edit._replace(reason=step.edit.reason + self.purpose(step.key, step.outcome))
         return self._edited(step.key, edit.tidied(self._scope(step.key)))
+
+    def numbers_in(self, step: Step) -> list[str]:
+        """The sizes, settings and bare numbers, other than 0 and 1, that a step brings in."""
+        old, new = self.version[step.key[0]].text, self.after(step)[step.key[0]].text
+        texts = [*self._scope(step.key).numbers, *re.findall(r"\b\d+(?:\.\d+)?", new)]
+        words = {t: re.compile(rf"(?<![\w.]){re.escape(t)}(?!\w)").findall for t in texts}
+        return [t for t, f in words.items() if t not in "01" and len(f(new)) > len(f(old))]
+
+    def is_shown(self, key: Key, text: str, points: list[Point]) -> bool:
+        """Whether a number is one of the program's own, or else differs among the `points`."""
+        is_size = re.search(r"len\(|\.shape|\.size", text)
+        if not is_size or any(text in source.text for source in self.program.original):
+            return True
+        seen, evaluate = set(), evaluator(text)
+
+        def noting(compute: Callable[[], Any], frame: FrameType) -> Any:
+            seen.add(evaluate(frame.f_globals, variables_of(frame)))
+            return compute()
+
+        for point in points:
+            self.program.attempt(point, self.version, {key: noting})
+        return len(seen) > 1
 
     def _edited(self, key: Key, edit: Edit) -> Version:
         source = self.version[key[0]].edited(edit.splices, edit.reason)
@@ -128,8 +155,9 @@ class Trials(Evidence):
         scope = self._scope(key)
         text = edit.applied(scope)
         # Edits that give the same values have the same outcome, unless an error hides later ones,
-        # or only one of them feeds on its own last result.
-        is_hidden = self.outcome.errors and self.outcome.counts[key] > 1
+        # or only one of them feeds on its own last result. A few indices can agree by chance.
+        is_index = isinstance(values[0], int | np.integer) and self.outcome.counts[key] > 4
+        is_hidden = is_index or (self.outcome.errors and self.outcome.counts[key] > 1)
         mark = key, scope.target in text, text if is_hidden else fingerprint(values)
         if mark not in self._outcomes:
             evaluate = evaluator(text)
