@@ -70,6 +70,9 @@ def test_a_random_slip_is_mended(name, tmp_path, request):
         ("layer_norm_hinge", ["xhat => x", "> 0 => >= 0"], "it needs `>`, not `>=`"),
         ("radial_basis", ["+ 0.01 * np.sign(w)"], "term `0.01 * np.sign(w)` is missing"),
         ("movie_ratings", ["(gQ / N"], "+ Q -= RATE * (gQ / N + 2 * reg * Q)"),
+        ("moons_blog_step", ["+= => -="], "+ self.w"),
+        ("modular_svm_net", ["w.T => w"], "is transposed"),
+        ("maxout_node_classes", ["upstream.T @ self.x => upstream.T @ self.x /"], "too often"),
         ("sentence_max_pool", ["maps[:, k]"], "needs `maps[:, k]`, not `maps[k]`"),
     ],
 )
@@ -78,6 +81,13 @@ def test_the_fix_is_on_the_planted_line_with_its_reason(name, changes, words, tm
     report = assert_mended(name, slips, tmp_path)
     assert {fix.line for fix in report.fixes} <= set().union(*(slip.lines for slip in slips))
     assert words in str(report)
+
+
+def test_a_mask_in_the_data_is_not_taken_for_relu(tmp_path):
+    name = "missing_sensor_autoencoder"
+    slip = next(slip for slip in corpus.read(name)[1] if slip.change == "seen * =>")
+    printed = str(assert_mended(name, [slip], tmp_path))
+    assert "multiplies by `seen`" in printed and "ReLU" not in printed
 
 
 HOMEWORK = """

@@ -80,7 +80,8 @@ class SingleEdits(Editor):
                 form = f"-{form}" if factor < 0 else form
                 named = quoted(form.replace(" * {}", "").replace("{}", "1"))
                 size = "small" if abs(factor) > 1 else "large"
-                reason = f"A constant factor is missing: without {named}, the result is too {size}."
+                fault = "has the wrong sign" if factor < 0 else f"is too {size}"
+                reason = f"A constant factor is missing: without {named}, the result {fault}."
                 cost = 1.5 + 0.1 * (node is not self.scope.node) + has_zero_term
                 yield self.put(node, form.replace("{}", own), reason, "scale", cost)
 
@@ -93,7 +94,8 @@ class SingleEdits(Editor):
         def scaled(term: str, factor: float) -> Iterator[Edit]:
             for form in self.scope.multiples(abs(factor)):
                 added = form.replace("{}", term)
-                reason = f"The term {quoted(added)} is missing. {_PATHS}"
+                why = "" if term.isdigit() else f" {_PATHS}"
+                reason = f"The term {quoted(added)} is missing.{why}"
                 text = f"{self.operand(node)} {'-' if factor < 0 else '+'} {added}"
                 yield self.put(
                     node, text, reason, "dropped_path", 2 + is_operation(parent, ast.Mult)
@@ -117,12 +119,13 @@ class SingleEdits(Editor):
             forms[f"{f}({{a}}) * (1 - {f}({{a}}))"] = "the sigmoid at its input `{a}`"
         for slope in (text for text, number in scope.numbers.items() if number < 1):
             forms[f"{{np}}.where({{a}} > 0, 1, {slope})"] = "leaky ReLU at `{a}`"
-        plain = set(map(fingerprint, scope.data.values()))  # better named than worked out again
+        # A value that the program has, such as a mask, is better named than worked out again.
+        plain = {fingerprint(scope.value(f"1.0 * {name}")) for name in scope.data}
         for a, value in (scope.data | scope.formulas).items():
             if a in scope.data and (like is None or _is_shaped(value, like)):
                 for form, name in forms.items():
                     factor = form.replace("{np}", scope.np).replace("{a}", a)
-                    if fingerprint(scope.value(factor)) not in plain:
+                    if fingerprint(scope.value(f"1.0 * ({factor})")) not in plain:
                         yield factor, f"the derivative of {name.replace('{a}', a)}"
                 yield f"1 - {a}", ""
             if like is None or _fits(value, like):

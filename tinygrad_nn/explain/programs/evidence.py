@@ -98,7 +98,18 @@ class Evidence:
         """Whether the line is like `dz = dh`, which may be all that is left of a step."""
         node, statement = self.site(key)
         is_whole = node is getattr(statement, "value", 0) and not self.hands_on(key)
-        return is_whole and isinstance(node, ast.Name | ast.Constant)
+        return is_whole and isinstance(node, ast.Name | ast.Constant) and not self.saves(key)
+
+    def saves(self, key: Key) -> bool:
+        """Whether the site is like `self.x = x`, which a forward pass keeps for the way back."""
+        node, statement = self.site(key)
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else statement
+        if not (isinstance(node, ast.Name) and isinstance(target, ast.Attribute | ast.Return)):
+            return False
+        code = self.version[key[0]].code
+        own = [k for k in self.outcome.values if k[0] == key[0] and k[1] >= 0]
+        is_forward = any(k not in self._disturbances for k in own)
+        return is_forward and node.id in code.co_varnames[: code.co_argcount]
 
     def hands_on(self, key: Key) -> bool:
         """Whether the site only returns a variable, whose own line is the better one to change."""

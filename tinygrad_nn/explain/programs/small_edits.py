@@ -79,6 +79,7 @@ class SmallEdits(Editor):
         elif is_number(value):
             is_power = is_operation(self.parents.get(node), ast.Pow)
             fault = f"The {'exponent' if is_power else 'constant'} is wrong"
+            fault = _AXIS if getattr(self.parents.get(node), "arg", "") == "axis" else fault
             for other in {value + 1, value - 1, -value, 2 * value, value / 2, 0, 1, 2, -1, 0.5}:
                 yield self._instead(node, f"{other:g}", fault, 1 + 0.04 * abs(other - value))
             for name, other in (self.scope.names | self.scope.numbers).items():
@@ -227,8 +228,9 @@ class SmallEdits(Editor):
                 yield self._instead(node, self.operand(node.value) + index, _INDEX, 1.3)
         elif isinstance(node, ast.Call):
             holder = [node.func.value] if isinstance(node.func, ast.Attribute) else []
+            fault = f"`{last_name(node.func)}` does not belong here"
             for part in node.args[:2] + holder:
-                yield self._instead(node, self.text(part), "A function is applied once too often")
+                yield self._instead(node, self.text(part), fault)
 
     def _wrapped(self, node: ast.expr, value: Any) -> Iterator[Edit]:
         text, scope, numpy = self.operand(node), self.scope, self.scope.np

@@ -58,9 +58,12 @@ class Trials(Evidence):
         is_true = kind is not SmallEdits and not is_doubted and self.landmarks(key)
         # A constant or a helper's local derivative is no gradient, so no edit to it looks likely.
         is_blind = is_literal(scope.node) or type(scope.source.parents[scope.node]) is ast.Return
+        saves = self.saves(key)
         for edit in kind(scope):
             self.program.check_time()
             self.work += 1
+            if saves and not re.fullmatch(r"[\w.]+?(\.copy\(\))?(?<!\.T)", edit.applied(scope)):
+                continue  # arithmetic on a saved value would only hide a slip in its use
             if (values := scope.values(edit.applied(scope))) is None:
                 continue
             if edit.scaled is not None:
